@@ -1,0 +1,1 @@
+"""What people use: the `customs` command, the web console and the demo."""

@@ -1,0 +1,79 @@
+"""Prints rows so that text from traffic stays text, in a terminal and in a spreadsheet."""
+
+import csv
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+import orjson
+
+Row = Mapping[str, Any]
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_JSON_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_NAIVE_UTC | orjson.OPT_NON_STR_KEYS
+
+
+def printable(text: str) -> str:
+    """Control, hidden and direction-changing characters become JSON's visible escapes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else _escape(c) for c in text)
+
+
+def _escape(character: str) -> str:
+    units = character.encode("utf-16-be", "surrogatepass")
+    return "".join(f"\\u{units[i : i + 2].hex()}" for i in range(0, len(units), 2))
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, datetime):
+        moment = value.astimezone(UTC) if value.tzinfo else value
+        return f"{moment:%Y-%m-%dT%H:%M:%S.%f}Z"
+    if isinstance(value, list | tuple):
+        return " ".join(map(cell, value))
+    return "" if value is None else printable(str(value))
+
+
+def write_jsonl(rows: Iterable[Row], out: TextIO) -> None:
+    for row in rows:
+        out.write(printable(orjson.dumps(row, default=str, option=_JSON_OPTIONS).decode()) + "\n")
+
+
+def write_csv(rows: Iterable[Row], columns: Sequence[str], out: TextIO) -> None:
+    def defused(value: Any) -> str:
+        text = cell(value)
+        runs = text.lstrip().startswith(_FORMULA_STARTS) and not isinstance(value, int | float)
+        return f"'{text}" if runs else text
+
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(defused, columns))
+    writer.writerows([defused(row.get(column)) for column in columns] for row in rows)
+
+
+def write_table(rows: Iterable[Row], columns: Sequence[str], out: TextIO) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def shown(value: Any) -> Text:
+        return Text(cell(value)[:19].replace("T", " ") if isinstance(value, datetime) else cell(value))
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for column in columns:
+        table.add_column(Text(printable(column.upper())), overflow="fold")
+    for row in rows:
+        table.add_row(*(shown(row.get(column)) for column in columns))
+    # Into a pipe, each row stays on one line.
+    console = Console(file=out, width=None if out.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(table)
+    out.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+
+
+def print_rows(rows: Iterable[Row], columns: Sequence[str], output_format: str) -> None:
+    """`jsonl` prints every field of each row; `csv` and `table` print the given columns."""
+    if output_format == "jsonl":
+        write_jsonl(rows, sys.stdout)
+    else:
+        (write_csv if output_format == "csv" else write_table)(rows, columns, sys.stdout)

@@ -1,0 +1,1 @@
+"""The outside world: files, keys, the event log and ClickHouse."""

@@ -1,0 +1,1 @@
+"""What happens to events after the gateway has recorded them."""

@@ -1,0 +1,80 @@
+"""The configuration file's model. A field's docstring is its entry in the reference."""
+
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, StringConstraints, model_validator
+
+from schemas.config import checks
+from schemas.config.alerts import Alerts
+from schemas.config.base import Address, Endpoint, HttpUrl, LocalPath, Section, ServerTls
+from schemas.config.console import Console
+from schemas.config.detection import CustomClass, Deep
+from schemas.config.identity import Issuer
+from schemas.config.launch import Launch
+from schemas.config.limits import Limits
+from schemas.config.log import Kafka
+from schemas.config.routes import Route
+from schemas.config.store import ClickHouse, Evidence
+
+RouteName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+ClassName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$", max_length=40)]
+
+
+class Config(Section):
+    """A Customs configuration."""
+
+    listen: Address = "127.0.0.1:8080"
+    """Where MCP traffic arrives."""
+    admin_listen: Address = "127.0.0.1:8081"
+    """Where `/healthz`, `/readyz`, `/metrics` and the console are served."""
+    public_url: HttpUrl | None = None
+    """How callers reach `listen`. Absent: `http://<listen>`."""
+    tls: ServerTls | None = None
+    allowed_origins: list[HttpUrl] = []
+    """Browser origins that may call, beside the public URL's own."""
+    allowed_hosts: list[str] = []
+    """`Host` values to accept, beside the public URL's and the listening address."""
+    workers: int = Field(1, ge=1, le=256)
+    """Gateway processes behind the one port."""
+    data_dir: LocalPath = Field(".customs")  # type: ignore[assignment]
+    """The journal, the embedded store and the control state."""
+    keys_dir: LocalPath | None = None
+    """Keys, which replicas must share. Absent: `keys` in the data directory."""
+    kafka: Kafka | None = None
+    """Absent: the embedded journal."""
+    clickhouse: ClickHouse | None = None
+    """Absent: the embedded engine."""
+    issuers: list[Issuer] = []
+    development_tokens: bool = False
+    """Accept tokens minted by `customs token`. For trying Customs without an identity provider."""
+    routes: dict[RouteName, Route] = {}
+    classes: dict[ClassName, CustomClass] = {}
+    """Your own classes of data, by name."""
+    deep: Deep = Field(default_factory=Deep)
+    limits: Limits = Field(default_factory=Limits)
+    alerts: Alerts = Field(default_factory=Alerts)
+    evidence: Evidence = Field(default_factory=Evidence)
+    console: Console = Field(default_factory=Console)
+    launch: Launch | None = None
+    """Absent: `customs launch` refuses everything."""
+
+    @property
+    def base_url(self) -> str:
+        """The public URL in canonical form: scheme and host in lower case, and no trailing slash."""
+        parts = urlsplit(self.public_url or f"{'https' if self.tls else 'http'}://{self.listen}")
+        return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+    def resource_uri(self, route: str) -> str:
+        return f"{self.base_url}/{route}/mcp"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        checks.class_names(self)
+        checks.distinct_audiences(self)
+        checks.distinct_issuers(self)
+        checks.no_lethal_trifecta(self)
+        return self
+
+
+__all__ = ["Config", "Endpoint"]

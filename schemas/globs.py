@@ -1,0 +1,64 @@
+"""Globs in which `*` matches any text, `/` included, and `?` one character. Nothing else is special."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_WILDCARD = re.compile(r"[*?]")
+
+
+def is_glob(pattern: str) -> bool:
+    return _WILDCARD.search(pattern) is not None
+
+
+class Globs(Generic[T]):
+    """Values by name or glob. Exact names cost one look-up however many there are."""
+
+    def __init__(self, values: Mapping[str, T]) -> None:
+        self._values = values
+        # The most specific comes first: the one with the most literal text, then the first written.
+        self._globs = sorted(filter(is_glob, values), key=lambda glob: -len(_WILDCARD.sub("", glob)))
+        self._compiled: list[re.Pattern[str]] | None = None
+
+    @staticmethod
+    def of(patterns: Iterable[str]) -> "Globs[None]":
+        return Globs(dict.fromkeys(patterns))
+
+    def matches(self, name: str) -> Iterator[tuple[str, T]]:
+        """Each pattern that matches, with its value, from the most specific to the least."""
+        if name in self._values and not is_glob(name):
+            yield name, self._values[name]
+        if self._compiled is None:
+            # fnmatch's translation does not backtrack across stars.
+            self._compiled = [re.compile(fnmatch.translate(g.replace("[", "[[]"))) for g in self._globs]
+        for glob, compiled in zip(self._globs, self._compiled, strict=True):
+            if compiled.match(name):
+                yield glob, self._values[glob]
+
+    def best(self, name: str) -> str | None:
+        return next((pattern for pattern, _ in self.matches(name)), None)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._values) and self.best(name) is not None
+
+
+def overlap(first: str, second: str) -> bool:
+    """Whether some name matches both globs."""
+    reachable = {(0, 0)}
+    pending = [(0, 0)]
+    while pending:
+        i, j = pending.pop()
+        a, b = first[i : i + 1], second[j : j + 1]
+        steps = []
+        if a == "*" or (b == "*" and a):
+            steps.append((i + 1, j))
+        if b == "*" or (a == "*" and b):
+            steps.append((i, j + 1))
+        if a and b and (a == b or "?" in (a, b)):
+            steps.append((i + 1, j + 1))
+        pending += [step for step in steps if step not in reachable]
+        reachable.update(steps)
+    return (len(first), len(second)) in reachable

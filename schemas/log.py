@@ -1,0 +1,57 @@
+"""What the gateway and the stages need of an event log, whether it is Kafka or the journal."""
+
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+
+class Topic(StrEnum):
+    """In Kafka, each name follows the configured prefix and a dot."""
+
+    EVENTS = "events"
+    CONTROL = "control"
+    CHECKPOINTS = "checkpoints"
+    SECURITY_ALERTS = "alerts.security"
+    PIPELINE_ALERTS = "alerts.pipeline"
+
+
+class Entry(NamedTuple):
+    """A value as the log holds it."""
+
+    source: str  # one ordered sequence: a Kafka partition or a journal file
+    offset: int  # from 0, without holes unless the log has lost entries
+    value: bytes
+
+
+class Outgoing(NamedTuple):
+    topic: Topic
+    key: str  # equal keys stay in order; events are keyed by person
+    value: bytes
+
+
+class Log(Protocol):
+    @property
+    def problem(self) -> str | None:
+        """Why nothing can be recorded at the moment, or None."""
+
+    def append(self, topic: Topic, key: str, value: bytes) -> Awaitable[None]:
+        """Start the write at once. The result is ready when it is durable, or raises `Unrecordable`.
+
+        Cancelling the wait, or never waiting, does not cancel the write.
+        """
+
+    def read(self, topic: Topic, *, follow: bool = False) -> AsyncIterator[list[Entry]]:
+        """Batches from the topic's beginning to its present end or, with `follow`, for ever."""
+
+
+class Stage(Protocol):
+    """A step of the pipeline. Both methods may block, and are called from one thread at a time.
+
+    A batch is acknowledged only after `process` has returned and what it returned is durable. Any batch
+    may be delivered again, and may mix sources, each in order.
+    """
+
+    def process(self, entries: Sequence[Entry]) -> Sequence[Outgoing]: ...
+
+    def tick(self) -> Sequence[Outgoing]:
+        """Called about once a second, whether or not entries arrive."""
