@@ -1,1 +1,12 @@
-"""Finds sensitive values and injected instructions. A pure library: no I/O, clock or keys of its own."""
+"""Finds personal data, secrets and injected instructions in JSON messages and text. No I/O.
+
+A message is never parsed as a whole. `view` undoes the spellings that hide text, one Hyperscan pass in
+`scanner` finds the places worth a look, the `rules` confirm each one, and `masking` splices over them.
+The slower tier is `processors.classify.deep`, which this package does not import.
+"""
+
+from processors.classify.finding import Finding, Kind, TooManyFindings, fingerprint
+from processors.classify.masking import marker, splice
+from processors.classify.scanner import Scanner
+
+__all__ = ["Finding", "Kind", "Scanner", "TooManyFindings", "fingerprint", "marker", "splice"]

@@ -1,0 +1,56 @@
+"""What a detector reports, and the keyed digest that stands for it in the record."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Literal, NamedTuple
+
+Kind = Literal["result", "arguments", "description"]
+
+_FINGERPRINT_BYTES = 8
+_PUNCTUATION = b" \t\r\n-.()+/"
+_GROUPED_NUMBER = re.compile(rb"(?:[a-z]{2}\d\d[a-z\d]{11,30}|\d{7,})\Z")
+
+
+class Finding(NamedTuple):
+    """A span of a message. It splits no escape or character, and stays inside one string or number."""
+
+    cls: str
+    rule: str
+    start: int
+    end: int
+    value: str  # as a reader sees it
+    bare: bool = False  # a JSON number, not text in a string
+    depth: int = 0  # of a bare number: how many strings enclose it
+    inner: "Finding | None" = None  # the span is Base64; this is the finding in its text, as a JSON string
+
+    def __repr__(self) -> str:
+        """Without the value, which must reach no log or traceback."""
+        return f"Finding({self.rule}, {self.start}, {self.end})"
+
+
+class TooManyFindings(Exception):
+    """A message holds more findings, or more near misses, than the scanner's limit."""
+
+
+@lru_cache(maxsize=16)
+def _keyed(key: bytes) -> blake2b:
+    return blake2b(key=key, digest_size=_FINGERPRINT_BYTES)
+
+
+def fingerprint(key: bytes, value: str) -> str:
+    """16 hex digits, equal for spellings that differ in letter case, spacing or a number's grouping."""
+    if value.isascii():
+        normal = value.encode().lower()
+    else:
+        normal = unicodedata.normalize("NFKC", value).casefold().encode(errors="surrogatepass")
+    ungrouped = normal.translate(None, _PUNCTUATION)
+    # Without its dots, one IP address would equal another.
+    if _GROUPED_NUMBER.match(ungrouped) and normal.count(b".") != 3:
+        normal = ungrouped
+    elif len(ungrouped) != len(normal):
+        normal = b" ".join(normal.split())
+    digest = _keyed(key).copy()
+    digest.update(normal)
+    return digest.hexdigest()

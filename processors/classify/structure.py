@@ -1,0 +1,86 @@
+"""Which string or gap a position of a view lies in, following JSON inside strings to any depth.
+
+Only findings whose surroundings leave a doubt come here. Each string is examined at most once.
+"""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+_OPENS_JSON = re.compile(rb'(?: |\\++[nrt])*+(?:[\[{]|\\++")')
+
+
+class Place(NamedTuple):
+    """The inside of a string that holds no JSON, or the gap between two strings."""
+
+    start: int
+    end: int
+    depth: int  # how many strings enclose it
+    in_string: bool
+
+
+@cache
+def _delimiters(depth: int) -> re.Pattern[bytes]:
+    """Matches up to and including the next quote that opens or closes a string inside `depth` others."""
+    backslash = rb"\\{%d}" % 2**depth  # as the strings of this level spell it
+    delimiter = rb'\\{%d}"' % (2**depth - 1)
+    return re.compile(
+        rb'(?:[^"\\]++|(?:%b){2}|%b%b|\\++(?!"))*+(%b)' % (*[backslash] * 2, delimiter, delimiter)
+    )
+
+
+def _is_json(text: bytes, depth: int) -> bool:
+    """Whether a string's inside is a JSON document, or one on each line."""
+    with suppress(ValueError, RecursionError):
+        decoded = text.decode(errors="replace")
+        for _ in range(depth):
+            decoded = json.loads(f'"{decoded}"', strict=False)
+        with suppress(ValueError):
+            json.loads(decoded, strict=False, parse_int=len)
+            return True
+        json.loads("[" + ",".join(filter(str.strip, decoded.split("\n"))) + "]", parse_int=len)
+        return True
+    return False
+
+
+class Structure:
+    def __init__(self, text: bytes, start: int = 0, end: int | None = None, depth: int = 0) -> None:
+        self._text, self._depth = text, depth
+        self._children: dict[int, Structure | None] = {}
+        end = len(text) if end is None else end
+        # Gaps and strings alternate: piece i runs from _starts[i] to _ends[i].
+        self._starts, self._ends = [start], []
+        next_delimiter = _delimiters(depth).match
+        while found := next_delimiter(text, start, end):
+            start = found.end()
+            self._ends.append(found.start(1))
+            self._starts.append(start)
+        self._ends.append(end)
+
+    def place(self, position: int) -> Place:
+        piece = bisect_right(self._starts, position) - 1
+        child = self._child(piece)
+        return child.place(position) if child else self._place(piece)
+
+    def strings(self) -> Iterator[Place]:
+        """Every string that holds no JSON, in order."""
+        for piece in range(1, len(self._starts), 2):
+            child = self._child(piece)
+            yield from child.strings() if child else (self._place(piece),)
+
+    def _place(self, piece: int) -> Place:
+        return Place(self._starts[piece], self._ends[piece], self._depth + piece % 2, bool(piece % 2))
+
+    def _child(self, piece: int) -> "Structure | None":
+        start, end = self._starts[piece], self._ends[piece]
+        if not piece % 2:
+            return None
+        if piece not in self._children:
+            depth = self._depth + 1
+            nested = _OPENS_JSON.match(self._text, start, end) and _is_json(self._text[start:end], depth)
+            self._children[piece] = Structure(self._text, start, end, depth) if nested else None
+        return self._children[piece]

@@ -1,0 +1,120 @@
+r"""A message as its reader sees it, with the way back to the bytes as sent.
+
+The view is still JSON of the same structure, in UTF-8. `\uXXXX`, `\/` and percent escapes are decoded,
+compatibility forms are folded, tag characters become the ASCII they spell, and invisible ones are gone.
+What JSON must escape stays escaped, in its short form: a quote at depth d follows 2**d - 1 backslashes.
+"""
+
+import json
+import re
+import unicodedata
+from bisect import bisect_left, bisect_right
+from itertools import accumulate
+from typing import Final
+from urllib.parse import unquote_to_bytes
+
+MAX_REMEMBERED_SPELLINGS: Final = 50_000
+
+# The UTF-8 blocks that hold characters which fold to ASCII or to nothing.
+_FOLDED_UTF8 = (
+    rb"\xc2[\xa0\xad]|\xcd\x8f|\xd8\x9c|\xd9[\xa0-\xa9]|\xdb[\xb0-\xb9]|\xe1\xa0\x8e|\xe3\x80\x80|\xe3\x85\xa4"
+    rb"|\xe2[\x80-\x85\x88\x91-\x93][\x80-\xbf]|\xef[\xac\xb8\xb9\xbb-\xbe][\x80-\xbf]"
+    rb"|\xf0\x9d[\x90-\x9f][\x80-\xbf]|\xf0\x9f\x84[\x80-\xbf]|\xf3\xa0[\x80-\x87][\x80-\xbf]"
+)
+_HEX = rb"[0-9a-fA-F]"
+_PERCENT = (
+    rb"%(?:25)?(?:[2-7]" + _HEX + rb"|0[9aAdD])|%[c-fC-F]" + _HEX + rb"(?:%[89abAB]" + _HEX + rb"){1,3}"
+)
+
+# For Hyperscan: matches wherever a message differs from its view.
+TRIGGER: Final = rb"\\u" + _HEX + rb"{4}|\\/|" + _PERCENT + b"|" + _FOLDED_UTF8
+
+_SPELLING = re.compile(
+    rb"(\\(?<!\\\\)\\*+(?:u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}|u%b{4}|/)|%b|%b)"
+    % (_HEX, _HEX, _HEX, _PERCENT, _FOLDED_UTF8)
+)
+_FOLDS = re.compile(_FOLDED_UTF8)
+_ESCAPE = re.compile(r'\\+([nrtbf"]?)')
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "": "\\"}
+_LOOK_ALIKES = dict(zip("‐‑‒–−‘’“”", "-----''''", strict=True))
+_INVISIBLE = re.compile("[\u034f\u3164\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+_TAGS = range(0xE0020, 0xE007F)
+
+
+def _fold(character: str) -> str:
+    """Never a quote or a backslash, which would change the structure."""
+    if ord(character) in _TAGS:
+        folded = chr(ord(character) - 0xE0000)
+    elif character.isascii():
+        folded = character
+    elif not _FOLDS.fullmatch(character.encode(errors="replace")):
+        return character
+    elif unicodedata.category(character) == "Cf" or _INVISIBLE.match(character):
+        return ""
+    elif character.isdecimal():
+        return str(int(character))
+    else:
+        folded = _LOOK_ALIKES.get(character) or unicodedata.normalize("NFKC", character)
+    return folded.replace('"', "'").replace("\\", "/") if folded.isprintable() else " "
+
+
+def _read_escape(spelling: bytes) -> bytes:
+    body = spelling.lstrip(b"\\")
+    run = len(spelling) - len(body)
+    own = run & -run  # an escape at depth d has 2**d backslashes; any before them are text
+    character: str = json.loads(b'"\\' + re.sub(rb"\\+", rb"\\", body) + b'"')
+    if character in '"\\':
+        return b"\\" * (run + own - 1) + character.encode()
+    if character in "\n\r\t":
+        return b"\\" * (run - 1) + json.dumps(character)[1:-1].encode()
+    return b"\\" * (run - own) + _fold(character).encode(errors="replace")
+
+
+class _Readings(dict[bytes, bytes]):
+    def __missing__(self, spelling: bytes) -> bytes:
+        if spelling.startswith(b"\\"):
+            reading = _read_escape(spelling)
+        else:
+            encoded = unquote_to_bytes(spelling.replace(b"%25", b"%") if len(spelling) > 3 else spelling)
+            reading = "".join(map(_fold, encoded.decode(errors="replace"))).encode()
+        if len(self) < MAX_REMEMBERED_SPELLINGS and len(spelling) <= 16:
+            self[spelling] = reading
+        return reading
+
+
+_readings = _Readings()
+
+
+class View:
+    __slots__ = ("_raw_ends", "_view_ends", "text")
+
+    def __init__(self, raw: bytes) -> None:
+        pieces = _SPELLING.split(raw)  # plain and respelled pieces alternate
+        self._raw_ends = [0, *accumulate(map(len, pieces))]
+        pieces[1::2] = map(_readings.__getitem__, pieces[1::2])
+        self._view_ends = [0, *accumulate(map(len, pieces))]
+        self.text = b"".join(pieces)
+
+    def raw_span(self, start: int, end: int) -> tuple[int, int]:
+        """The bytes as sent that read as this non-empty span; a respelled character is taken whole."""
+        view, raw = self._view_ends, self._raw_ends
+        first, last = bisect_right(view, start) - 1, bisect_left(view, end) - 1
+        return (
+            raw[first] if first % 2 else raw[first] + start - view[first],
+            raw[last + 1] if last % 2 else raw[last] + end - view[last],
+        )
+
+    def position(self, raw_position: int) -> int:
+        piece = min(bisect_right(self._raw_ends, raw_position), len(self._raw_ends) - 1) - 1
+        return self._view_ends[piece] + (0 if piece % 2 else raw_position - self._raw_ends[piece])
+
+
+def unescape(text: bytes) -> str:
+    """A piece of a view, without the escapes of any depth."""
+    decoded = text.decode(errors="replace")
+    return _ESCAPE.sub(lambda escape: _CONTROLS[escape[1]], decoded) if "\\" in decoded else decoded
+
+
+def quote(text: str) -> bytes:
+    """Any text, lone surrogates included, as a JSON string."""
+    return json.encoder.encode_basestring(text).encode(errors="backslashreplace")
