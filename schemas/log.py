@@ -20,7 +20,8 @@ class Entry(NamedTuple):
 
     source: str  # one ordered sequence: a Kafka partition or a journal file
     offset: int  # from 0, without holes unless the log has lost entries
-    value: bytes
+    value: bytes  # empty for a Kafka tombstone
+    key: str = ""  # only Kafka keeps keys
 
 
 class Outgoing(NamedTuple):

@@ -1,12 +1,65 @@
 """Settings of the event log."""
 
-from schemas.config.base import Section
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
+
+from schemas.config.base import ClientTls, Endpoint, Section
+from schemas.log import Topic
+
+
+def _upper(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
+
+
+def _joined(brokers: Any) -> Any:
+    return ",".join(map(str, brokers)) if isinstance(brokers, list) else brokers
+
+
+def _brokers(bootstrap: str) -> str:
+    brokers = [broker.strip() for broker in bootstrap.split(",")]
+    for broker in brokers:
+        if "/" in broker:
+            raise ValueError("must be HOST:PORT, with no scheme: `tls` and `sasl` choose the protocol")
+        Endpoint.parse(broker)
+    return ",".join(brokers)
+
+
+class Sasl(Section):
+    """A user name and password for the brokers."""
+
+    mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(_upper)] = (
+        "PLAIN"
+    )
+    """Without `tls`, `PLAIN` sends the password in clear."""
+    username: str
+    """The Kafka user."""
+    password: SecretStr
+    """Its password."""
 
 
 class Kafka(Section):
     """Apache Kafka as the event log."""
 
-    bootstrap: str
+    bootstrap: Annotated[str, BeforeValidator(_joined), AfterValidator(_brokers)]
     """Brokers as HOST:PORT, separated by commas."""
-    prefix: str = "customs"
-    """The first part of each topic's name."""
+    prefix: str = Field("customs", pattern=r"^[A-Za-z0-9._-]+$", max_length=200)
+    """The first part of each topic's and consumer group's name."""
+    tls: ClientTls | None = None
+    """`{}` trusts the system's certificate authorities. Absent: no TLS."""
+    sasl: Sasl | None = None
+    """Absent: no authentication, unless `tls` has a client certificate."""
+    partitions: int = Field(4, ge=1, le=1024)
+    """Of the events topic, when Customs creates it. Each is a chain, and has at most one worker."""
+    retention_days: float = Field(7, gt=0)
+    """Of the events topic, when Customs creates it: how long the processors may be away."""
+    session_seconds: float = Field(10, ge=1, le=300)
+    """How long a silent worker keeps its partitions before another takes over."""
+
+    @field_validator("tls", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return value if not isinstance(value, bool) else {} if value else None
+
+    def topic(self, topic: Topic) -> str:
+        return f"{self.prefix}.{topic}"

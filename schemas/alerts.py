@@ -1,0 +1,3 @@
+"""Alerts."""
+
+RETENTION_DAYS = 30
