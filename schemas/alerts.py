@@ -1,3 +1,191 @@
-"""Alerts."""
+"""Alerts, version 1: Detection Findings (class 2004) of OCSF 1.3.
 
-RETENTION_DAYS = 30
+An alert is published when its group begins, and again under the same id as its count grows. A reader keeps,
+for each id, the one with the highest count.
+"""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
+from hashlib import sha256
+from typing import Any, Final, Literal, get_args
+
+import orjson
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict
+
+from schemas import events
+from schemas.log import Outgoing, Topic
+
+VERSION: Final = 1
+OCSF_VERSION: Final = "1.3.0"
+RETENTION_DAYS: Final = 30  # in the log; the store keeps them longer
+MAX_CALL_IDS: Final = 20
+TOPICS: Final = (Topic.SECURITY_ALERTS, Topic.PIPELINE_ALERTS)
+
+# In the order of OCSF's severity_id, from 1.
+Severity = Literal["informational", "low", "medium", "high", "critical"]
+SEVERITIES: Final[tuple[Severity, ...]] = get_args(Severity)
+
+_CREATE, _UPDATE = 1, 2
+
+
+class Product(TypedDict):
+    name: str
+    vendor_name: str
+
+
+class Metadata(TypedDict):
+    version: str
+    product: Product
+
+
+class Analytic(TypedDict):
+    name: str
+    type_id: Literal[1]  # a rule
+
+
+class FindingInfo(TypedDict):
+    uid: str
+    title: str
+    analytic: Analytic
+    first_seen_time: int
+    last_seen_time: int
+
+
+class Particulars(TypedDict):
+    """What OCSF has no attribute for. A name that does not apply is empty."""
+
+    v: Literal[1]
+    kind: Literal["security", "pipeline"]
+    person: str
+    agent: str
+    route: str
+    target: str
+    classes: list[str]
+    call_ids: list[str]
+
+
+class DetectionFinding(TypedDict):
+    """The value on the alert topics. Times are milliseconds since the epoch."""
+
+    category_uid: Literal[2]
+    class_uid: Literal[2004]
+    class_name: str
+    activity_id: int
+    type_uid: int
+    severity_id: int
+    severity: str
+    time: int
+    count: int
+    message: str
+    metadata: Metadata
+    finding_info: FindingInfo
+    unmapped: Particulars
+
+
+def alert_id(*identity: object) -> str:
+    """The same for the same facts, so that a replay or a second worker raises no second alert."""
+    return sha256(orjson.dumps(identity)).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    id: str
+    rule: str
+    severity: Severity
+    title: str
+    message: str = ""
+    kind: Literal["security", "pipeline"] = "security"
+    person: str = ""
+    agent: str = ""
+    route: str = ""
+    target: str = ""
+    classes: tuple[str, ...] = ()
+    call_ids: tuple[str, ...] = ()  # the group's first few
+    count: int = 1
+    time: int = field(default_factory=events.now)  # of the first event, in microseconds
+    last_time: int = 0  # of the latest, when there are several
+
+    def finding(self) -> DetectionFinding:
+        activity = _UPDATE if self.last_time else _CREATE
+        last = max(self.time, self.last_time) // 1000
+        return {
+            "category_uid": 2,
+            "class_uid": 2004,
+            "class_name": "Detection Finding",
+            "activity_id": activity,
+            "type_uid": 2004 * 100 + activity,
+            "severity_id": SEVERITIES.index(self.severity) + 1,
+            "severity": self.severity.capitalize(),
+            "time": last,
+            "count": self.count,
+            "message": self.message,
+            "metadata": {"version": OCSF_VERSION, "product": {"name": "Customs", "vendor_name": "Customs"}},
+            "finding_info": {
+                "uid": self.id,
+                "title": self.title,
+                "analytic": {"name": self.rule, "type_id": 1},
+                "first_seen_time": self.time // 1000,
+                "last_seen_time": last,
+            },
+            "unmapped": {
+                "v": VERSION,
+                "kind": self.kind,
+                "person": self.person,
+                "agent": self.agent,
+                "route": self.route,
+                "target": self.target,
+                "classes": list(self.classes),
+                "call_ids": list(self.call_ids),
+            },
+        }
+
+    def outgoing(self) -> Outgoing:
+        return Outgoing(Topic(f"alerts.{self.kind}"), self.id, orjson.dumps(self.finding()))
+
+    @classmethod
+    def decode(cls, value: bytes) -> "Alert":
+        """Raises ValueError for anything else."""
+        finding = _validator().validate_json(value)
+        info, ours = finding["finding_info"], finding["unmapped"]
+        times = (info["first_seen_time"], info["last_seen_time"])
+        if not (1 <= finding["severity_id"] <= len(SEVERITIES) and 0 <= finding["count"] < 2**63):
+            raise ValueError("its severity or count is out of range")
+        if not all(0 <= time < 2**32 * 1000 for time in times):
+            raise ValueError("its time is out of range")
+        return cls(
+            info["uid"],
+            info["analytic"]["name"],
+            SEVERITIES[finding["severity_id"] - 1],
+            info["title"],
+            finding["message"],
+            ours["kind"],
+            ours["person"],
+            ours["agent"],
+            ours["route"],
+            ours["target"],
+            tuple(ours["classes"]),
+            tuple(ours["call_ids"]),
+            finding["count"],
+            times[0] * 1000,
+            times[1] * 1000 if finding["activity_id"] == _UPDATE else 0,
+        )
+
+    def row(self) -> dict[str, Any]:
+        """Flat, as `customs alerts` prints it and the store keeps it."""
+        row = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        times = {"time": self.time, "last_time": max(self.time, self.last_time)}
+        return row | {name: datetime.fromtimestamp(time / 1e6, UTC) for name, time in times.items()}
+
+
+def pipeline_alert(
+    rule: str, title: str, message: str, *identity: object, severity: Severity = "high"
+) -> Outgoing:
+    """An alert about the pipeline itself. Equal rules and identities are one alert."""
+    return Alert(alert_id(rule, *identity), rule, severity, title, message, "pipeline").outgoing()
+
+
+@cache
+def _validator() -> TypeAdapter[DetectionFinding]:
+    return TypeAdapter(DetectionFinding)

@@ -126,8 +126,10 @@ class JournalWriter:
                 break
             self._write(batch)
             self._loop.call_soon_threadsafe(self._commit.finish, self._failure)
-        for resource in filter(None, (self._journal, self._claim)):
-            resource.close()
+        if self._journal:
+            self._journal.close()
+        if self._claim:
+            self._claim.close()
 
     def _write(self, batch: list[bytes]) -> None:
         try:

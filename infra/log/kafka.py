@@ -107,7 +107,7 @@ class Cluster:
     async def _create(self, topics: list[Topic]) -> None:
         replicas = min(MAX_REPLICAS, len(self._client.cluster.brokers()))
         safe = {"min.insync.replicas": max(1, replicas - 1), "unclean.leader.election.enable": "false"}
-        wanted = []
+        wanted: list[tuple[Any, ...]] = []
         for topic in topics:
             partitions = self._settings.partitions if topic is Topic.EVENTS else 1
             configs = [(name, str(value)) for name, value in (safe | self._retention(topic)).items()]
