@@ -1,0 +1,106 @@
+"""Erasure: a signed, standing rule, and the removal of the bodies that it covers."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, Final
+
+from infra.store import Parameters, Store
+from schemas.chain import Erasures, Trust
+from schemas.control import Control
+from schemas.errors import CustomsError
+
+# A worker that had not yet heard of a rule may have stored a body just after the purge.
+SWEEP_DELAYS_US: Final = (0, 10_000_000)
+SWEEP_EVERY_US: Final = 3_600_000_000
+RULES_PER_STATEMENT: Final = 500
+PARTS_WAIT_SECONDS: Final = 120
+
+_COVERED: Final = """(chain, seq) IN (
+    SELECT chain, seq FROM {database:Identifier}.records WHERE call_id IN {calls:Array(String)} OR (
+        person IN {persons:Array(String)}
+        AND call_id < {bounds:Array(String)}[indexOf({persons:Array(String)}, person)]))"""
+
+
+def _selections(store: Store, rules: Erasures) -> Iterator[Parameters]:
+    database = store.value("SELECT currentDatabase()")  # a mutation does not run in the session's database
+    calls, persons = iter(rules.calls), iter(rules.persons)
+    while True:
+        some_calls, some_persons = (
+            list(itertools.islice(it, RULES_PER_STATEMENT)) for it in (calls, persons)
+        )
+        if not (some_calls or some_persons):
+            return
+        bounds = [rules.persons[person][0] for person in some_persons]
+        yield {"database": database, "calls": some_calls, "persons": some_persons, "bounds": bounds}
+
+
+def covered_bodies(store: Store, rules: Erasures) -> int:
+    query = f"SELECT uniqExact(chain, seq) FROM bodies WHERE {_COVERED}"
+    return sum(store.value(query, selection) for selection in _selections(store, rules))
+
+
+def purge(store: Store, rules: Erasures) -> None:
+    """Store the rules, then delete what they cover. Old parts may hold it for a few seconds more."""
+    stored = {row["signed"] for row in store.stream("SELECT signed FROM erasures")}
+    store.insert("erasures", {"signed": sorted(rules.signed - stored)})
+    for selection in _selections(store, rules):
+        for table in ("fingerprints", "bodies"):
+            if store.value(f"SELECT 1 FROM {table} WHERE {_COVERED} LIMIT 1", selection):
+                store.command(f"ALTER TABLE {table} DELETE WHERE {_COVERED}", selection)
+
+
+def wait_for_old_parts(store: Store) -> None:
+    """Returns once every part that a purge replaced is gone from the disk."""
+    ours = "database = currentDatabase() AND table IN ('bodies', 'fingerprints')"
+    if store.value(f"SELECT count() FROM system.detached_parts WHERE {ours}"):
+        raise CustomsError(
+            "ClickHouse holds detached parts of `bodies` or `fingerprints`, which erasure does not reach. "
+            "Drop those listed in system.detached_parts, and erase again"
+        )
+    # Naming _state shows the parts that are being deleted too.
+    old_parts = f"SELECT groupArray((table, name)) FROM system.parts WHERE {ours} AND _state != 'Active'"
+    waiting, deadline = set(store.value(old_parts)), time.monotonic() + PARTS_WAIT_SECONDS
+    while waiting:
+        if time.monotonic() > deadline:
+            raise CustomsError(
+                f"{len(waiting)} old parts are still on disk, perhaps held by a long query. Erase again"
+            )
+        time.sleep(0.2)
+        waiting &= set(store.value(old_parts))
+
+
+class Eraser:
+    """The ledger's part: it knows every rule, and keeps the store clear of what they cover."""
+
+    def __init__(self, store: Store) -> None:
+        self.rules = Erasures()
+        self._store = store
+        self._loaded = False
+        self._swept = 0  # how many rules the scheduled sweeps know of
+        self._sweeps: list[int] = []
+
+    def learn(self, controls: Iterable[Control], trust: Trust) -> None:
+        statements = [control.data.get("signed") for control in controls]
+        if not self._loaded:
+            statements += [row["signed"] for row in self._store.stream("SELECT signed FROM erasures")]
+            self._loaded = True
+        for signed in statements:
+            self._learn(signed, trust)
+
+    def learn_from_event(self, record: dict[str, Any], trust: Trust) -> None:
+        if isinstance(detail := record.get("detail"), dict):
+            self._learn(detail.get("signed"), trust)
+
+    def tick(self, now: int) -> None:
+        if len(self.rules.signed) > self._swept:
+            self._swept, self._sweeps = len(self.rules.signed), [now + delay for delay in SWEEP_DELAYS_US]
+        if self._sweeps and self._sweeps[0] <= now:
+            purge(self._store, self.rules)
+            self._sweeps = self._sweeps[1:] or [now + SWEEP_EVERY_US]
+
+    def _learn(self, signed: object, trust: Trust) -> None:
+        if isinstance(signed, str):
+            with contextlib.suppress(ValueError):
+                self.rules.learn(signed, trust)
