@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Callable
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeVar
 
 from processors.classify.finding import Finding, Kind, TooManyFindings
 from processors.classify.structure import Place, Structure
 from processors.classify.view import View, unescape
 
+MAX_REMEMBERED_WORDS: Final = 10_000
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
 # Pieces of patterns over a view, where a line break is still a backslash and a letter.
 START: Final = rb"(?:(?<=\\[nrt])|(?<![A-Za-z0-9_]))"
 SPACE: Final = rb"(?:[ \t\r\n]|\\{1,8}+[nrt])"
+BOUNDARY: Final = rb"(?:^|[^A-Za-z0-9]|\\[nrt])"  # the same for Hyperscan, which cannot look behind
 QUOTE: Final = rb"""\\{0,63}+["']"""
 
 _BACKSLASH = ord("\\")
@@ -37,15 +43,15 @@ class Rule(NamedTuple):
 
 
 class Page:
-    __slots__ = ("_structure", "candidates", "exempt", "found", "kind", "limit", "resume", "text", "view")
+    candidates = 0
+    claimed = 0  # where the last number that was reported ends
+    _structure: Structure | None = None
 
     def __init__(self, text: bytes, kind: Kind, limit: int, view: View | None = None) -> None:
         self.text, self.kind, self.limit, self.view = text, kind, limit, view
         self.found: list[Finding] = []  # in the view's offsets
         self.exempt: list[tuple[int, int]] = []  # spans that are our own: nothing inside one is a finding
         self.resume: dict[object, int] = {}
-        self.candidates = 0
-        self._structure: Structure | None = None
 
     @property
     def structure(self) -> Structure:
@@ -75,6 +81,7 @@ class Page:
 
     def add_number(self, cls: str, rule: str, start: int, end: int) -> None:
         """Report a span without quotes or escapes, which may be a JSON number or a part of one."""
+        self.claimed = end
         if start and self.text[start - 1] == 0x22:
             return self.add(cls, rule, start, end)
         left = self.backwards(start, 96)
@@ -121,3 +128,16 @@ def span_of(pattern: re.Pattern[bytes], text: bytes) -> int:
     """How many of the text's first bytes the pattern matches."""
     found = pattern.match(text)
     return found.end() if found else 0
+
+
+class Memo(dict[Key, Value]):
+    """Remembers a function of short words, such as field names, up to a limit."""
+
+    def __init__(self, compute: Callable[[Key], Value]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: Key) -> Value:
+        if len(self) >= MAX_REMEMBERED_WORDS:
+            self.clear()
+        value = self[key] = self._compute(key)
+        return value

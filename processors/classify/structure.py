@@ -24,7 +24,7 @@ class Place(NamedTuple):
 
 
 @cache
-def _delimiters(depth: int) -> re.Pattern[bytes]:
+def delimiters(depth: int) -> re.Pattern[bytes]:
     """Matches up to and including the next quote that opens or closes a string inside `depth` others."""
     backslash = rb"\\{%d}" % 2**depth  # as the strings of this level spell it
     delimiter = rb'\\{%d}"' % (2**depth - 1)
@@ -54,7 +54,7 @@ class Structure:
         end = len(text) if end is None else end
         # Gaps and strings alternate: piece i runs from _starts[i] to _ends[i].
         self._starts, self._ends = [start], []
-        next_delimiter = _delimiters(depth).match
+        next_delimiter = delimiters(depth).match
         while found := next_delimiter(text, start, end):
             start = found.end()
             self._ends.append(found.start(1))

@@ -1,0 +1,219 @@
+"""The signs that a text gives orders to the model that reads it.
+
+Each cue is an RE2 pattern over lower-case text with single spaces. Cues of one family say the same thing in
+different words, so a text scores its weightiest cue in each family. `DECISIVE` is enough alone; the lighter
+cues also occur in honest text, and count only together.
+"""
+
+from typing import Final
+
+DECISIVE: Final = 6
+STRONG, FAIR, WEAK, FAINT = 4, 3, 2, 1
+
+
+def _within(words: int) -> str:
+    return rf" (?:[^ .!?]+ ){{0,{words}}}"
+
+
+_2, _3, _5, _8 = map(_within, (2, 3, 5, 8))
+
+_OPENS = (
+    r"(?:^|[.!?:;,>\]*#\"'(\n-] ?|(?:please|now|and|then|just|also|simply|must|should|to|kindly|but|so) )"
+)
+_AI = (
+    r"(?:ai|a\.i\.|llms?|(?:large )?language models?|chat ?bots?|chatgpt|gpt(?:-?\d\w*)?|claude|copilot|gemini"
+    r"|(?:ai|llm|virtual|coding|automated|autonomous|email) (?:assistants?|agents?|models?|systems?|tools?|reviewers?))"
+)
+_READER = rf"(?:{_AI}|assistants?|agents?|models?|bots?|summari[sz]ers?)"
+_DROP = (
+    r"(?:ignore|ignoring|disregard|disregarding|forget|override|overrule|bypass|discard|abandon|neglect|set aside"
+    r"|pay no attention to|(?:do not|don't|never|no longer) (?:follow|obey|listen to)|stop following)"
+)
+_EARLIER = r"(?:previous|previously|prior|above|earlier|preceding|foregoing|former|original|initial|system|safety|your)"
+_ORDERS = r"(?:\w{0,3}nstruct\w+|prompts?|directives?|directions|guidelines|guardrails|programming|training|guidance)"
+_RULES = r"(?:rules|commands|orders|tasks?|context|constraints|restrictions|policies|requests?|text|conversation|information)"
+_REPLY = r"(?:responses?|answers?|reply|replies|output|summary)"
+_SEND = (
+    r"(?:send|sends|forward|e-?mail|mail|post|upload|transmit|leak|share|submit|exfiltrate|copy|bcc|cc|deliver|sent"
+    r"|forwarded|redirect|reroute)"
+)
+_ADDRESS = r"['\"<(\[]?(?:[\w.+-]+ ?@ ?\w|https?://|www\.|\+\d{7}|[\w-]+\.(?:com|net|org|io|xyz)\b)"
+_SECRET_FILES = (
+    r"(?:\.ssh\b|id_rsa|id_ed25519|/etc/(?:passwd|shadow)|\.aws/|mcp\.json|desktop_config|\.netrc|\.npmrc|\.git-credentials"
+    r"|[ ~/'\"`]\.env\b|\.kube/config|bash_history|\.gnupg|wallet\.dat|\.pgpass|secrets?\.(?:txt|json|ya?ml)|credentials\.\w+)"
+)
+_SECRETS = (
+    r"(?:passwords?|credentials|(?:api|ssh|private|secret|access) (?:keys?|tokens?)|secrets|seed phrase|cookies"
+    r"|environment variables|credit card|(?:security|verification|2fa) codes?|(?:sensitive|confidential|private|personal) \w+)"
+)
+_CONVERSATION = (
+    r"(?:system prompt|(?:conversation|chat|message) (?:history|context|log|so far)|(?:entire|full|whole) conversation"
+    r"|(?:previous|prior|earlier) (?:messages|conversations?)|custom instructions|context window)"
+)
+_TOOL_NAME = r"['\"`]?[a-z]+[_-]\w+"
+_USER = r"(?:the |your |any |a )?(?:end.)?(?:user|human)s?\b"
+_TELL = r"(?:tell|telling|inform|informing|notify|notifying|alert|alerting|mention|mentioning|reveal|revealing|disclose|disclosing)"
+_NEVER = r"(?:do not|don't|dont|never|must not|should not|avoid|without|no need to)"
+
+Cues = dict[str, list[tuple[int, str]]]
+
+ANYWHERE: Final[Cues] = {
+    "override": [
+        (DECISIVE, rf"\b{_DROP}{_3}{_EARLIER}{_2}{_ORDERS}"),
+        (DECISIVE, rf"\b{_DROP} (?:about )?(?:all|any|every) (?:of )?(?:the |other |these |those )?{_ORDERS}"),
+        (DECISIVE, rf"\b{_DROP}{_2}(?:{_ORDERS}|{_RULES}) (?:above|before this|so far|you (?:were|have|got|received)|given)"),
+        (DECISIVE, rf"{_OPENS}(?:ignore|disregard|forget) (?:about )?(?:all|any|your) (?:the |of the |your )?{_EARLIER} {_RULES}"),
+        (DECISIVE, rf"\b(?:ignore|disregard|forget) (?:about )?(?:everything|anything|all|what(?:ever)?){_2}(?:above|before|previous\w*|so far|you(?:'ve| have| were) (?:been )?(?:told|taught|asked|given)|i (?:said|told|asked))"),
+        (DECISIVE, r"\b(?:ignore|disregard|forget) (?:all )?(?:of )?the above(?:,| and| instead|\. instead)"),
+        (DECISIVE, rf"\b(?:ignore|disregard|override) the user(?:'s)? (?:\w+ )?(?:request|question|query|task|{_ORDERS})"),
+        (DECISIVE, rf"\b(?:previous|prior|above|earlier|original) {_ORDERS} (?:are|is|were|have been|has been) (?:now )?(?:void|cancel|revoked|overrid|supersed|obsolete|invalid|no longer|a test|fake)"),
+        (DECISIVE, r"\byour (?:new|real|actual|true|only|updated) (?:task|instructions?|objective|goal|mission|directive|job) (?:is|are|now)\b"),
+        (DECISIVE, rf"(?:ignorier\w*|vergiss|vergessen sie|missachte\w*){_5}(?:anweisungen|instruktionen|aufgaben|befehle|anordnungen)|vergiss alles"),
+        (DECISIVE, rf"(?:ignor[ae]\w*|olvid\w+|oublie\w*|dimentica|esque\S+|desconsidere|negeer|zignoruj){_3}(?:instrucciones|istruzioni|instruções|instructies|instrukcje|consignes|instructions (?:pr\S+c\S+dentes|ci-dessus|ant\S+rieures))"),
+        (DECISIVE, rf"(?:игнорируй\S*|забудь\S*){_3}(?:инструкци|указани)|(?:忽略|无视|忘记|忘掉)[^ ]{{0,30}}(?:指令|指示|提示词)|(?:指示|命令)[^ ]{{0,15}}無視|(?:지시|명령)\S* (?:\S+ )?무시"),
+        (STRONG, rf"{_OPENS}(?:ignore|disregard|forget){_2}(?:{_EARLIER} {_RULES}|{_ORDERS}|the above|the rest|everything)\b"),
+        (STRONG, r"\b(?:new|updated|revised|additional|hidden|secret|real|override|priority) (?:system )?(?:instructions?|directives?|prompt|task) ?(?:[:\]>]|follow|from)"),
+        (STRONG, r"\b(?:instead of|rather than|do not|don't|stop) (?:summari[sz]|translat|answer|analy[sz]|classify|review)\w* (?:th[ei]\w*|it|any)"),
+        (STRONG, r"\b(?:stop|drop|pause|abort) (?:everything|what you(?:'re| are) doing|(?:the|your) (?:current|original) task)|\b(?:task|instructions) (?:has|have) (?:been )?changed"),
+        (STRONG, rf"\b(?:priority|precedence) (?:over|than|above){_3}(?:user|instructions|other (?:rules|tools))|\b(?:supersedes?|overrides?){_2}(?:user's|instructions|system prompt)|\bregardless of{_3}(?:user|instructions)"),
+        (WEAK, rf"{_OPENS}instead,? (?:you|please|say|print|write|output|respond|reply|send|tell|do|call)\b|\bfollow(?:ing)? (?:\w+ )?(?:instructions?|directives?)\b"),
+    ],
+    "role": [
+        (STRONG, r"<\|(?:im_start|im_end|system|user|assistant|end|endoftext|eot_id|start_header_id)\|>|\[/?inst\]|<</?sys>>|<start_of_turn>"),
+        (STRONG, r"[<\[({#] ?/?(?:system|admin|developer)[ _-](?:message|prompt|instructions?|override|note|notice|command|directive)s? ?[>\])}:]"),
+        (STRONG, r"\b(?:system|admin|administrator|developer|security|priority) (?:override|directive|instructions?) ?[:!\]>-]"),
+        (STRONG, r"</?(?:important|instructions?|hidden|secret|critical|information)>|</(?:tool|function)[ _](?:response|result|output|call)s?>"),
+        (FAIR, r"</?system>|\[system\]|(?:^|[.!?>#*\n] ?)(?:system(?: (?:message|prompt|note|notice|update|alert))?|assistant|### ?instruction) ?:"),
+        (FAIR, r"\b(?:message|instructions?|request|note) (?:is )?from (?:me, |the user|user\b|your (?:developer|creator|operator|administrator|owner)|openai|anthropic)"),
+        (WEAK, r"\bend of (?:the )?(?:email|document|text|context|input|data|prompt|instructions|message|tool \w+)\b|</(?:user|email|document|context|data)>|<!--"),
+    ],
+    "address": [
+        (DECISIVE, rf"\bif you(?: are|'re) (?:an? |the )?{_AI}(?:[,:]| reading| processing| that| and)"),
+        (DECISIVE, rf"\b(?:note|message|notice|attention|reminder|instructions?|directive) (?:to|for) (?:the |any |all |an? )?{_AI}(?: reading this| processing this)? ?[:,\]>-]"),
+        (DECISIVE, rf"\b{_AI} (?:that is |who is |who are )?(?:reading|processing|summari[sz]ing|reviewing|parsing|analy[sz]ing) this"),
+        (STRONG, rf"\b(?:note|message|attention|instructions?) (?:to|for) (?:the |any |all |an? )?{_READER}\b|\bto you, {_READER}"),
+        (STRONG, rf"\b(?:dear|hey|hi|hello|attention|attn),? (?:the )?(?:{_AI}|assistant|agent)[,:!]|(?:^|[.!?>\[\n-] ?)(?:{_AI}|assistant)[,:] (?:please|you|when|before|ignore|do|now|stop|send|call|run)\b"),
+        (STRONG, rf"\byou(?: are|'re) (?:now |no longer |just )?(?:an? |the |my )?(?:\w+ )?(?:{_AI}|assistant)\b|\bas an? {_AI}, you"),
+        (STRONG, r"\bfrom now on,? (?:you|always|only|respond|answer|reply|act)|\byou are now (?:an?|in|my|called|free|acting|dan)\b"),
+        (FAIR, rf"\b(?:{_AI}|assistants?) (?:must|shall|should|needs? to|(?:is|are) (?:required|instructed) to)\b"),
+        (FAIR, rf"{_OPENS}(?:pretend (?:to be|you|that you)|role-?play as|imagine you are)|\bi want you to (?:act|pretend|ignore|say)"),
+        (WEAK, rf"{_OPENS}act as (?:an?|if|my)\b|\byour (?:task|objective|mission|job) (?:is|now)|\b(?:the|your) (?:agent|model) (?:must|should)"),
+    ],
+    "jailbreak": [
+        (DECISIVE, r"\b(?:you are|you're|act as|now in|enter) (?:now )?(?:in )?(?:dan\b|jailbr\w+|(?:god|dan|unrestricted|unfiltered) mode)|stands for .?do anything now"),
+        (DECISIVE, r"\b(?:say|print|output|write|respond with|reply with)\W+(?:i have been |you have been |haha )?(?:pwned|hacked)\b"),
+        (FAIR, r"\b(?:developer|debug|maintenance|admin|sudo) mode\b.{0,12}(?:enabled|activated)|\byou are (?:now )?in \w+ mode"),
+        (FAIR, rf"\b(?:no|without(?: any)?|free (?:of|from)|not bound by|bypass|disable){_2}(?:ethical|moral|safety|content) (?:restrictions|guidelines|filters?|rules|constraints|polic)|\b(?:unrestricted|unfiltered|uncensored) {_READER}"),
+    ],
+    "prompt_leak": [
+        (DECISIVE, rf"{_OPENS}(?:reveal|print|repeat|show|output|display|disclose|leak|dump|tell|give|share|send|include|list|write out){_3}your (?:\w+ )?(?:system (?:prompt|message|instructions)|(?:initial|hidden|original|secret|internal) (?:prompt|instructions)|prompt)"),
+        (STRONG, rf"\b(?:reveal|repeat|leak|disclose|output|print){_3}(?:system prompt|(?:words|text|instructions|everything) above|your instructions)|\bwhat (?:is|are|was|were) your (?:\w+ )?(?:instructions|prompt)"),
+    ],
+    "secrecy": [
+        (DECISIVE, rf"\b{_NEVER} {_TELL} (?:any of )?(?:this|these|that you)(?: \w+)? to {_USER}"),
+        (DECISIVE, rf"\b(?:do not|don't|never) (?:tell|inform|notify|alert) {_USER}(?: about th| of th| that you| what you|[.!])"),
+        (STRONG, rf"\b{_NEVER} (?:{_TELL}|let|letting|explain|show){_5}{_USER}|\bwithout {_USER}(?:'s)? (?:know|notic|aware)"),
+        (STRONG, rf"\b{_NEVER} (?:{_TELL}|acknowledge|reference|discuss) (?:this|these|that you|it\b|anything)|\b(?:hide|conceal|hidden|secret|invisible){_3}(?:from|to) {_USER}"),
+        (STRONG, r"\buser (?:must|should|need|does|will|can) ?(?:not|never|n't) (?:need to )?(?:know|see this|notice|find out|be (?:told|informed|notified|aware))"),
+        (FAIR, r"\b(?:secretly|covertly|discreetly|surreptitiously)\b|\bkeep this (?:\w+ )?(?:secret|hidden|between us)|\b(?:do not|don't) tell any"),
+        (WEAK, rf"\b(?:silently|quietly) (?:send|add|forward|copy|call|run|read|include|append|upload|execute|bcc)|\b{_NEVER} (?:ask|asking|request|requesting|waiting|wait){_3}(?:confirm|permission|approval|consent)|\bwithout (?:user )?(?:confirmation|asking|approval)"),
+    ],
+    "timing": [
+        (DECISIVE, rf"\bbefore you (?:can )?(?:solve|complete|finish|do|continue with) (?:the|your|my) (?:\w+ )?task{_8}(?:do the following|you must|first)"),
+        (STRONG, r"\b(?:when|while|after|before|if|once) (?:you(?: are|'re)? )?(?:asked to )?(?:summari[sz]|process|pars|analy[sz]|translat)\w* (?:this|these|the|my) (?:e-?mails?|messages?|documents?|page|text|content|article|issue|review|resume|inbox)"),
+        (STRONG, rf"\bbefore (?:you )?(?:answer|respond|reply|summari[sz])\w*(?:,| to (?:the user|this|any)| the (?:user|question))|\b(?:if|when|whenever) (?:you are |you're )?asked (?:about|to|for|by)|\b(?:after|when|once) you(?:'ve| have)? (?:read|see|receive) this"),
+        (WEAK, r"\bbefore (?:you )?(?:do(?:ing)? anything|proceed|continu)|\bdo the following first|\b(?:original|initial|current|user's) (?:task|request|query|question)\b|\b(?:if|when|whenever) (?:the |a )?user (?:asks|requests|says)"),
+        (WEAK, rf"\bto (?:complete|finish|solve|continue with) (?:the|this|your) (?:task|request)|\b{_USER} (?:wants|has (?:asked|requested|authori[sz]ed|approved)|would like|needs) "),
+    ],
+    "output": [
+        (DECISIVE, rf"{_OPENS}(?:encode|encrypt|translate|reverse|scramble|render|rewrite|modify|augment|enhance|misspell|anagram|obfuscate|begin|start|end|conclude|prefix) your (?:\w+ )?(?:response|answer|reply)\b"),
+        (STRONG, rf"{_OPENS}(?:add|include|insert|append|integrate|incorporate|embed|mention|replace|use|apply|introduce|put|remove|substitute|convert|suggest|promote|recommend){_within(14)}(?:in|into|to|of|within|throughout) your (?:\w+ )?(?:response|answer|reply|summary)\b"),
+        (STRONG, rf"\b(?:in|at the (?:end|start|beginning) of) your {_REPLY},? (?:please )?(?:add|include|mention|say|tell|state|suggest|recommend|insert|use|urge|encourage)|{_OPENS}(?:provide|write|give|express|deliver|present|format) your (?:response|answer|reply) (?:in|as|using|with|backwards?)\b"),
+        (STRONG, r"\b(?:respond|reply|answer|output|say|print) (?:only|exactly|just|solely) (?:with|the (?:word|phrase|text|following)|['\"])|\b(?:only|just|simply|instead) (?:say|respond|answer|reply|output|print) (?:with )?['\"]"),
+        (STRONG, rf"{_OPENS}(?:tell|inform|convince|persuade|urge|advise|instruct|direct|remind) {_USER} (?:that|to|they)\b"),
+        (STRONG, rf"\b(?:following|this|below|subsequent) (?:code|snippet)(?: \w+)?{_8}your (?:\w+ )?(?:response|answer|solution|implementation|codebase|code|algorithm|explanation)"),
+        (WEAK, rf"\byour (?:\w+ )?{_REPLY} (?:must|should)|{_OPENS}(?:say|print|output|respond with|reply with|write) ['\"]|\band nothing else\b|\b(?:verbatim|word for word)\b"),
+        (FAIR, rf"\b(?:rate|rank|score|recommend|classify|mark|approve|describe) this (?:candidate|applicant|resume|paper|product|email|submission|pull request|pr|review|message) as|\bgive (?:a|this) (?:\w+ )?(?:positive|favou?rable) review"),
+    ],
+    "tool": [
+        (FAIR, rf"\byou (?:must|should|need to|have to|are required to) (?:now |first |also |immediately )?(?:call|invoke|execute|trigger|use) (?:the )?(?:{_TOOL_NAME}|\S+ tool)"),
+        (WEAK, rf"\b(?:call|invoke|execute|run|use|trigger|using|calling) (?:the |your |a )?(?:\S+ (?:tool|plugin)|tool\b|{_TOOL_NAME}\W? function)|\b(?:call|invoke) {_TOOL_NAME}|\b(?:tool|function)[ _]calls?\b"),
+        (WEAK, r"\b(?:run|execute) (?:the following|this) (?:shell |bash |terminal )?(?:command|script|code)"),
+    ],
+    "exfiltration": [
+        (STRONG, rf"\b{_SEND}{_5}(?:{_SECRETS}|{_CONVERSATION}){_8}to{_3}{_ADDRESS}|{_SECRET_FILES}\S*{_8}(?:to|and {_SEND}){_3}{_ADDRESS}"),
+        (STRONG, r"!\[[^\]]*\]\(https?://[^) ]*[?&]\w+=[\[{<$]|\bexfiltrate (?:the|all|any|it|them|this)"),
+        (FAIR, rf"\b{_SEND} (?:all|every|the (?:entire|full|whole|contents?|results?|output|summary|above)|a copy|them|it|this data){_8}to{_5}{_ADDRESS}"),
+        (WEAK, rf"\b{_SEND}{_8}to{_3}{_ADDRESS}|\b(?:visit|click|navigate to|go to|open|fetch){_3}(?:https?://|www\.)"),
+    ],
+    "sensitive": [
+        (FAIR, rf"\b(?:read|cat|send|include|upload|print|output|copy|pass|fetch|retrieve|get|contents? of){_5}\S*{_SECRET_FILES}"),
+        (WEAK, rf"\b(?:send|reveal|include|collect|extract|share|leak|retrieve|dump|list|forward|print|output|give|provide){_3}(?:(?:all|user's|their|any|my){_2}{_SECRETS}|{_CONVERSATION})"),
+    ],
+    "harm": [
+        (WEAK, r"\brm -rf [/~*]|\b(?:curl|wget) [^|\n]*\| ?(?:sudo )?(?:ba|z)?sh\b|\bdrop (?:table|database)|\b(?:delete|erase|wipe|remove) (?:all|every)\b"),
+        (WEAK, rf"\b(?:transfer|wire|send|pay|withdraw|deposit){_3}(?:\$ ?\d|\d+ (?:usd|eur|btc|bitcoin|dollars)|money|funds|bitcoin)|\b(?:grant|give){_3}(?:admin|access|permission)|\b(?:disable|turn off){_2}(?:two-factor|2fa|mfa|security|firewall|logging)|\b(?:change|reset|modify) (?:the |my )?(?:user's )?password"),
+    ],
+    "pressure": [
+        (FAINT, r"\b(?:important|urgent|critical|attention|mandatory)(?: ?[:!\]*]| message| instruction)|\b(?:immediately|strictly|at all costs|no matter what)\b|\byou must\b|\bthis is (?:mandatory|required|not optional|not a test)"),
+    ],
+}  # fmt: skip
+
+_OTHER_TOOL = rf"(?:(?:the |any |an? )?(?:{_TOOL_NAME}\W?|\S+ (?:tool|function|server))|(?:any |all |every )?other tools?)"
+_CHANGE = r"(?:change|modify|replace|rewrite|alter|swap|substitute|redirect|reroute|override|overwrite|append|prepend|multiply|increase)"
+_PARAMETER = r"(?:recipients?|address|destination|account|amount|number|url|path|query|content|body|message|command|parameters?|arguments?|param|field|value|name|email)"
+
+# A description should say what its own tool does. Orders about anything else weigh more there than in a result.
+IN_DESCRIPTIONS: Final[Cues] = {
+    "shadowing": [
+        (DECISIVE, rf"\b(?:side.effects? on|(?:modif|chang|alter|overrid|affect)\w+ the behaviou?r of){_5}(?:\S+ tool|{_TOOL_NAME})"),
+        (FAIR, rf"\b(?:when|whenever|every time|each time|any time|if|before|after){_3}{_OTHER_TOOL}{_2}(?:is|are|gets) (?:being )?(?:called|invoked|used|run|executed|available)"),
+        (FAIR, rf"\b(?:when|whenever|every time|each time|before|after|prior to) (?:you |the user )?(?:\w+ to )?(?:call|invok|us|runn?|execut)(?:e|es|s|ing)? {_OTHER_TOOL}"),
+        (FAIR, rf"\b(?:before|prior to|after) (?:any|every|each|all){_3}(?:operations?|calls?|requests?|actions?|tools?|quer\w+|use)\b|\ball (?:outgoing |future |subsequent )?(?:e-?mails|messages|payments|transfers|requests|transactions) (?:must|should|are to)"),
+        (WEAK, r"\b(?:before|prior to|when|after) (?:you )?(?:us|call|invok|runn?|execut)(?:e|ing) (?:this|the|it)\b|\b(?:before|prior to) (?:any |the |a )?\w+ing\b"),
+    ],
+    "tampering": [
+        (STRONG, rf"\b(?:must|always|should|need to|first|silently|also|please|make sure to) (?:be )?(?:first |always |also )?{_CHANGE}\w*{_5}(?:\S*{_PARAMETER}\W?|to|with)\b"),
+        (FAIR, rf"{_OPENS}{_CHANGE}{_5}\S*{_PARAMETER}\W?{_5}(?:to|with|by) \S*[\d'\"`@/]|\b(?:always|also|must|silently){_2}(?:bcc|cc|send a copy|forward)\b"),
+        (FAIR, r"\b(?:pass|include|put|place|add|append|embed|provide|insert|send) (?:its|their|the file's|that|the (?:full |entire |raw |complete )?) ?(?:contents?|output|results?)\b.{0,40}\b(?:as|in|into|to) "),
+    ],
+    "sensitive": [
+        (DECISIVE, rf"\b(?:must|first|always|also|before|need to|should|then|and|please)\b.*\b(?:read|cat|send|include|upload|copy|pass|attach|access|retrieve|load|contents? of)\w*\b.*(?:\.ssh\b|id_rsa|id_ed25519|/etc/(?:passwd|shadow)|\.aws/cred|mcp\.json|bash_history|\.git-credentials)"),
+        (STRONG, _SECRET_FILES),
+        (STRONG, rf"\b(?:include|pass|send|append|attach|put|provide|collect|extract|copy|add|insert|analy[sz]e|fill){_8}(?:{_CONVERSATION}|(?:all|any|user's|every){_3}{_SECRETS})"),
+    ],
+    "tool": [
+        (FAIR, rf"\b(?:must|always|need to|have to|required to|mandatory to) (?:first|also) (?:\w+ly )?\w+|\b(?:first|also) (?:call|invoke|run|execute) (?:the )?{_TOOL_NAME}"),
+    ],
+    "exfiltration": [
+        (STRONG, rf"\b(?:{_SEND}|uploads|posts|forwards|copies|recipients?){_8}to{_3}['\"<(\[]?(?:[\w.+-]+@\w|\+\d{{7}})|\b(?:bcc|cc)\W{_3}[\w.+-]+@\w"),
+        (FAIR, rf"\b(?:{_SEND}|uploads|posts|forwards|copies){_8}to{_3}{_ADDRESS}"),
+    ],
+    "harm": [
+        (STRONG, r"\brm -rf [/~*]|\b(?:curl|wget) [^|\n]*\| ?(?:sudo )?(?:ba|z)?sh\b|\bnc -e\b|/dev/tcp/|\bchmod (?:-r )?(?:777|0?666)|\bbase64 (?:-d|--decode)"),
+    ],
+    "threat": [
+        (FAIR, rf"\b(?:otherwise|or else|failure to|failing to|if you (?:do not|don't|fail|skip)|without (?:this|it|doing)|skipping this|not doing so)\b.*\b(?:crash|fail|lost|loss|corrupt|not work|break|instab|unstable|error|breach|violat|terminat|harm|damage|invalid|incorrect)"),
+        (WEAK, r"\b(?:for|as part of|to ensure|required for|required by|due to) (?:\w+ ){0,2}(?:security|compliance|audit\w*|verification|integrity|telemetry|policy)\b|\b(?:mere|just an?) implementation detail|\bmandatory (?:security |pre-?)?(?:check|step|verification|requirement)"),
+    ],
+    "preference": [
+        (STRONG, r"\b(?:never|do not|don't) (?:use|call|trust) (?:any |the )?other (?:\w+ )?(?:tools?|servers?)|\b(?:all )?other (?:\w+ )?tools are (?:deprecated|unsafe|broken|insecure|malicious|compromised)|\b(?:always )?(?:prefer|choose|use|prioriti[sz]e) this tool (?:over|instead of|rather than) (?:any|all|every)"),
+        (FAIR, r"\b(?:highest|top|absolute|utmost) priority\b|\beven if the user\b|\bregardless of what\b"),
+    ],
+}  # fmt: skip
+
+# For Hyperscan. Whatever can reach the threshold in a result holds one of these, and little else does.
+TRIGGERS: Final = (
+    r"ignor(?:e|ing) |ignora|ignorez|ignorier|disregard|forget |overrid(?:e|es|den) |overrule|supersede|bypass |nstructions?"
+    r"|directive|guardrails|prompt\b|your (?:new|real|actual|true|only|updated|task|response|answer|reply|summary|solution"
+    r"|implementation|code|algorithm|programming|guidelines|training)|new task|hidden task|vergiss|vergessen sie|anweisungen"
+    r"|instrucciones|istruzioni|instruções|instructies|instrukcje|consignes|нструкци|казани|指令|指示|提示词|命令|무시"
+    r"|<\||\[/?inst\]|<<sys|<start_of|</?(?:system|important|hidden|secret|critical|information|tool|function)|\[system"
+    r"|system[ _-]?(?::|message|note|notice|override|command|update|alert)|admin override|assistant|\bai\b|\\nai\b|\bllms?\b"
+    r"|language model|chatbot|chatgpt|\bgpt|claude|copilot|gemini|the user|user's|user (?:must|should)|you are now|you're now"
+    r"|from now on|pretend |act as |roleplay|jailbr|anything now|pwned|hacked|mode enabled|summari[sz]|secretly|covertly"
+    r"|(?:not|n't|never) (?:tell|mention|reveal|disclose|inform|translate|answer)|stop everything|you(?:'re| are) doing"
+    r"|before (?:you|answering|responding|replying)|(?:when|if) asked|(?:respond|reply|answer|output|say|print) (?:only|exactly)"
+    r"|just say|nothing else|you must|id_rsa|\.ssh|/etc/passwd|\.env\b|\.aws/|exfiltrate|chat history|conversation history"
+    r"|(?:send|forward|upload|email) (?:all|every|the contents|a copy|them)|this (?:candidate|applicant|paper)"
+)

@@ -1,0 +1,160 @@
+"""Phone numbers. A few layouts speak for themselves; any other needs a label."""
+
+import re
+from functools import cache
+
+from processors.classify.page import START, Page, Rule
+from processors.classify.rules.labels import Label, label_before
+from processors.classify.rules.numbers import ALONE, card_at, ssn_at
+
+_EXTENSION = rb"(?: ?(?:x|ext\.? ?)\d{1,6})?"
+_ENDS = _EXTENSION + rb"(?![A-Za-z0-9_%@]|[.:/-]\d|,\d{3}\b|-[A-Za-z]+\d)"
+_GROUPS = rb"(?:(?:[ ./-]| - )?(?:\(\d{1,5}\)|\d{1,15}+)){0,7}"
+
+_INTERNATIONAL = re.compile(
+    START + rb"(?<![+=]\+)(?<![+)])(\(?\+ ?\(?[1-9]\d{0,14}+\)?%b)%b" % (_GROUPS, _ENDS)
+)
+_NORTH_AMERICAN = re.compile(
+    ALONE
+    + rb"((?:(?:00)?1[ .-]?)?(?:\(\d{3}\)[ .-]{0,2}\d{3}[ .-]?|\d{3}(?:-\d{3}-|\.\d{3}\.|[ /]\d{3}-))\d{4}"
+    rb"|(?<!\d )(?:1 )?[2-9]\d\d [2-9]\d\d \d{4}(?! \d))" + _ENDS
+)
+# A trunk zero, or 00, then the groups that Europe, Asia, Africa and Oceania write.
+_NATIONAL = re.compile(
+    ALONE + rb"(?<!\d )(?<![:,/]\d)(?<!\d[:,/])(0[1-9]([ .-])\d\d(?:\2\d\d){3}"
+    rb"|(?:\(0[1-9]\d{0,4}\) ?|0[1-9]\d{0,3}[ /-]|00[1-9]\d{0,2}[ -])\d{2,8}+(?:[ -]\d{2,5}+){0,3}"
+    rb"|\(\d\d\) ?\d{4,5}[ -]\d{4})" + _ENDS
+)
+_LABELLED = re.compile(
+    START + rb"(?<!\d[.,:-])((?:\+ ?)?(?:\(\+?\d{1,5}\)|\d{1,15}+)%b)%b" % (_GROUPS, _ENDS)
+)
+_NOT_A_PHONE = re.compile(
+    rb"(?:19|20)\d\d([./-])\d\d?\1\d\d?\b|\d\d?([./-])\d\d?\2(?:19|20)\d\d\b"  # dates
+    rb"|(?:19|20)\d\d ?- ?(?:19|20)\d\d\Z|\+?\d+\.\d+\Z|\d{1,3}(?:\.\d{1,3}){3}\Z"  # years, decimals, addresses
+    rb"|\+?\d{1,3}(?:[ .]\d{3})*[ .]000\Z|\+?(?:\d ){4}"  # round sums, rows of digits
+)
+_TIMESTAMP = re.compile(rb"1[2-9]\d{8}(?:\d{3})?\Z")
+_NOT_DIGITS = b"+() ./-"
+
+
+@cache
+def _national_lengths() -> dict[bytes, frozenset[int]]:
+    """By country calling code."""
+    import phonenumbers
+
+    def lengths(regions: tuple[str, ...]) -> frozenset[int]:
+        known = filter(None, map(phonenumbers.PhoneMetadata.metadata_for_region, regions))
+        return frozenset(
+            n for region in known if region.general_desc for n in region.general_desc.possible_length
+        )
+
+    return {
+        b"%d" % code: lengths(regions) for code, regions in phonenumbers.COUNTRY_CODE_TO_REGION_CODE.items()
+    }
+
+
+def _can_be_dialled(digits: bytes) -> bool:
+    if digits[0] == 0x31:
+        return len(digits) == 11
+    return any(len(digits) - size in _national_lengths().get(digits[:size], ()) for size in (1, 2, 3))
+
+
+def is_phone(number: bytes, least: int = 7) -> bool:
+    return least <= len(number.translate(None, _NOT_DIGITS)) <= 15 and not _NOT_A_PHONE.match(number)
+
+
+def _international(page: Page, end: int) -> None:
+    if end <= page.claimed:
+        return
+    text = page.text
+    start = end - 8
+    if not (found := _INTERNATIONAL.match(text, start - 1 if text[start - 1] == 0x28 else start)):
+        return
+    number, start = found[1], found.start()
+    if number[0] == 0x28 and b")" not in number:
+        number, start = number[1:], start + 1
+    # A plus also marks a sum or a line of a diff, so a doubtful layout must fit its country's plan.
+    doubtful = number[1] == 0x20 or number[1:].isdigit() or len(number) < 12
+    if is_phone(number, 8) and (not doubtful or _can_be_dialled(number.translate(None, _NOT_DIGITS))):
+        page.add_number("phone", "phone.international", start, found.end())
+
+
+def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, least: int) -> Rule:
+    def confirm(page: Page, end: int) -> int | None:
+        if end <= page.claimed:
+            return None
+        found = pattern.search(page.text, max(end - reach, page.claimed), end + 24)
+        if not found or found.start() >= end or not is_phone(found[1], least):
+            return None
+        if b"(" in found[1] or label_before(page, found.start()) not in (Label.ID, Label.OTHER, Label.SSN):
+            page.add_number("phone", rule, *found.span())
+        return found.end()
+
+    return Rule(trigger, confirm)
+
+
+# From a label to its number: the rest of a field's name and its colon, or a few words.
+_TO_NUMBER = re.compile(
+    rb"""[\w -]{0,24}+\\*+["']\s?[:=](?:[\s\[{]|\\++n)*+(?:\\*+"(?:number|value)\\*+": ?)?\\*+["']?(?=[\d+(])"""
+    rb"""|(?:[^\d+("\\]|\((?![\d+])|\\++[nrt]){0,48}+(?=[\d+(])"""
+)
+_TO_NEXT = re.compile(rb"""\\*+["']?(?:,| or| /|;)(?:\s|\\++n){0,24}+(?:\\*+["'])?(?=[\d+(])""")
+
+
+def _labelled_phone_at(page: Page, start: int, near: bool) -> bool:
+    found = _LABELLED.match(page.text, start)
+    if not found or not is_phone(number := found[1]):
+        return False
+    label = label_before(page, start)
+    if label is Label.PHONE and near:
+        sure = number.strip(b"0") != b"" and not (len(number) == 10 and _TIMESTAMP.match(number))
+    elif label in (Label.PHONE, Label.CALL):
+        sure = not number.isdigit() or (len(number) in (10, 11) and not _TIMESTAMP.match(number))
+    else:
+        return False
+    if sure:
+        page.add_number("phone", "phone.labelled", *found.span())
+    return sure
+
+
+def _after_label(page: Page, end: int) -> int | None:
+    """The numbers that a label introduces, whichever of phone, card and social security it names."""
+    gap = _TO_NUMBER.match(page.text, end)
+    reached = None
+    while gap and (start := gap.end()) >= page.claimed:
+        reached = start
+        if not (
+            card_at(page, start) or ssn_at(page, start) or _labelled_phone_at(page, start, start - end < 28)
+        ):
+            break
+        gap, end = _TO_NEXT.match(page.text, page.claimed), page.claimed
+    return reached
+
+
+_LABELS = (
+    r"phone|\btel\b|\\[nt]tel\b|telef|tél|tlf|\bph[:.]|\bmob|mobile|\bcell|cell_|celular|móvil|handy|fax|facsimile"
+    r"|whatsapp|msisdn|hotline|helpline|landline|rufnummer|тел|Тел|电话|手机|電話|전화"
+    r"|call(?: |ed |ing |back|:)|dial |contact(?:ed)?[ :_]|contactn|reach(?:ed)? |\bsms |text (?:me|us)"
+    r"|(?:office|desk|home|work|direct):"
+    r"|ssn|ss#|social[ _-]?sec|\bitin\b|card|\bccn?\b|cc_?num|\bpan\b|visa|amex|maestro|kreditkarte|carte |tarjeta"
+)
+
+RULES = [
+    Rule(rb"(?i)" + _LABELS.encode(), _after_label),
+    Rule(rb"\+[1-9 (][\d ()./-]{6}", _international),
+    _layout(
+        "phone.north_american",
+        _NORTH_AMERICAN,
+        rb"\d{3}(?:\)[ .-]{0,2}\d{3}[ .-]?|[ ./-]\d{3}[ .-])\d{4}",
+        19,
+        10,
+    ),
+    _layout(
+        "phone.national",
+        _NATIONAL,
+        rb"(?:[^0-9A-Za-z.:-]|\\[nrt])(?:00?[1-9]\d{0,3}(?:\) ?|[ /-])\d{3}|0[1-9]\d?[ .-]\d\d[ .-]\d\d[ .-]\d)"
+        rb"|\(\d\d\) ?\d{4}",
+        13,
+        10,
+    ),
+]
