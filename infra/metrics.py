@@ -51,7 +51,7 @@ class Gauge(Metric):
         self.values[labels] = value
 
 
-class Latest(Gauge):
+class Highest(Gauge):
     """A gauge whose processes are merged by their highest value, not their sum."""
 
     def merge(self, ours: Any, theirs: Any) -> Any:
@@ -78,14 +78,14 @@ FINDINGS = Counter("findings_total", "Inline findings.", "route", "direction", "
 OPEN_CALLS = Gauge("open_calls", "Calls and streams in progress.")
 POLICY_RELOADS = Counter("policy_reloads_total", "Attempts to reload the configuration.", "result")
 
-KAFKA_AWAY = Latest("kafka_away", "1 while a process writes to its spool instead of Kafka.")
+KAFKA_AWAY = Highest("kafka_away", "1 while a process writes to its spool instead of Kafka.")
 SPOOLED = Gauge("spooled_events", "Events in the spools of running processes, waiting for Kafka.")
 
 STAGE_ENTRIES = Counter("stage_entries_total", "Entries that a stage has finished with.", "stage")
 STAGE_FAILURES = Counter("stage_failures_total", "Attempts that failed, and will be made again.", "stage")
-STAGE_LAG = Gauge("stage_lag", "Entries that wait for a stage.", "stage")
-STAGE_PROGRESS = Latest("stage_progress_time_seconds", "When a stage last advanced or had no lag.", "stage")
-ALERTS = Counter("alerts_total", "Alerts published, counting each update of a group.", "topic", "severity")
+STAGE_LAG = Highest("stage_lag", "Entries that wait for a stage.", "stage")
+STAGE_PROGRESS = Highest("stage_progress_time_seconds", "When a stage last advanced or had no lag.", "stage")
+ALERTS = Counter("alerts_total", "Alerts published, counting each update of a group.", "kind")
 
 _name = f"{os.getpid()}-{os.urandom(4).hex()}"
 

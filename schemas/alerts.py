@@ -4,6 +4,8 @@ An alert is published when its group begins, and again under the same id as its 
 for each id, the one with the highest count.
 """
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
@@ -15,7 +17,7 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from schemas import events
-from schemas.log import Outgoing, Topic
+from schemas.log import Entry, Outgoing, Topic
 
 VERSION: Final = 1
 OCSF_VERSION: Final = "1.3.0"
@@ -26,6 +28,53 @@ TOPICS: Final = (Topic.SECURITY_ALERTS, Topic.PIPELINE_ALERTS)
 # In the order of OCSF's severity_id, from 1.
 Severity = Literal["informational", "low", "medium", "high", "critical"]
 SEVERITIES: Final[tuple[Severity, ...]] = get_args(Severity)
+
+# A refusal's alert takes the name of the rule that refused. An exact entry wins over its family's.
+RULES: Final[dict[str, tuple[Severity, str]]] = {
+    "trifecta": ("critical", "An agent read untrusted content and private data, then called outside"),
+    "flow": ("medium", "A value from one server's result was passed to another server"),
+    "finding.injection": ("high", "Injected instructions were found"),
+    "finding.secret": ("high", "A secret was found"),
+    "finding.masked": ("low", "Data was masked"),
+    "deep.missed": ("medium", "The deep tier found what the inline tier let through"),
+    "definition.changed": ("medium", "A tool's definition changed, and needs review"),
+    "definition.pending": ("low", "A new tool needs review"),
+    "definition.poisoned": ("high", "A tool's definition holds injected instructions"),
+    "definition.imitation": ("high", "A tool imitates, or gives orders about, another route's tool"),
+    "control.forged": ("critical", "A forged control message was ignored"),
+    "control.tombstone": ("critical", "An attempt to delete a control message was ignored"),
+    "control.stale": ("medium", "An outdated control message was ignored"),
+    "handle.foreign": ("high", "A caller presented someone else's sealed value"),
+    "handle.*": ("medium", "A caller presented an invalid sealed value"),
+    "arguments.secret": ("high", "A call was blocked for a secret in its arguments"),
+    "arguments.*": ("medium", "A call was blocked for its arguments"),
+    "results.*": ("medium", "A result was withheld"),
+    "launch.*": ("high", "A stdio server was refused"),
+    "header.*": ("medium", "A request was refused for its headers"),
+    "origin.*": ("medium", "A request came from a foreign origin"),
+    "host.*": ("medium", "A request named a foreign host"),
+    "identity.*": ("medium", "A token named no person"),
+    "agent.*": ("medium", "An agent was refused"),
+    "tool.*": ("medium", "A tool was refused"),
+    "resource.*": ("medium", "A resource was refused"),
+    "prompt.*": ("medium", "A prompt was refused"),
+    "scope.*": ("low", "A token lacked a scope"),
+    "group.*": ("medium", "A person lacked a group"),
+    "role.*": ("medium", "A person lacked a role"),
+    "token.*": ("low", "A request had no valid token"),
+    "version.*": ("low", "A request was refused for its protocol version"),
+    "request.*": ("low", "A request was malformed"),
+    "method.*": ("low", "A method was refused"),
+    "limit.*": ("low", "A message passed a limit"),
+    "rate.*": ("low", "A rate limit was reached"),
+    "upstream.*": ("low", "A call failed at its server"),
+}
+
+
+def describe(rule: str) -> tuple[Severity, str]:
+    """The severity and the title of a rule's alerts."""
+    return RULES.get(rule) or RULES.get(f"{rule.partition('.')[0]}.*") or ("medium", "A call was blocked")
+
 
 _CREATE, _UPDATE = 1, 2
 
@@ -177,6 +226,16 @@ class Alert:
         row = {name: getattr(self, name) for name in self.__dataclass_fields__}
         times = {"time": self.time, "last_time": max(self.time, self.last_time)}
         return row | {name: datetime.fromtimestamp(time / 1e6, UTC) for name, time in times.items()}
+
+
+def latest(entries: Iterable[Entry], known: dict[str, Alert] | None = None) -> dict[str, Alert]:
+    """For each id, the alert with the highest count, added to `known`. Other values are left out."""
+    alerts = {} if known is None else known
+    for entry in entries:
+        with suppress(ValueError):
+            alert = Alert.decode(entry.value)
+            alerts[alert.id] = max(alerts.get(alert.id, alert), alert, key=lambda each: each.count)
+    return alerts
 
 
 def pipeline_alert(

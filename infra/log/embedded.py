@@ -6,7 +6,7 @@ topics is one file that all processes share.
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
 from pathlib import Path
 from typing import Final, Self
 
@@ -50,7 +50,7 @@ class Journals:
                 self._open.popitem()[1].close()
 
 
-def positions_after(entries: list[Entry]) -> dict[str, int]:
+def positions_after(entries: Iterable[Entry]) -> dict[str, int]:
     return {entry.source: entry.offset + 1 for entry in entries}
 
 

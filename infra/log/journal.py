@@ -22,8 +22,8 @@ from schemas.log import Entry
 
 VERSION: Final = 1
 BUSY_SECONDS: Final = 10
-READ_BYTES: Final = 4 * 1024 * 1024
-READ_ENTRIES: Final = 4096
+READ_BYTES: Final = 12 * 1024 * 1024
+READ_ENTRIES: Final = 10_000
 # Writers wait while a trim holds the file, so each step is short.
 TRIM_STEP_BYTES: Final = 512 * 1024
 PROBE_BYTES: Final = 256 * 1024
@@ -45,7 +45,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.source = f"{path.parent.name}/{path.stem}"
+        self.source = source_of(path)
         self._lock = threading.Lock()
         if not path.exists():
             _create(path)
@@ -128,6 +128,10 @@ class Journal:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+
+
+def source_of(path: Path) -> str:
+    return f"{path.parent.name}/{path.stem}"
 
 
 def _create(path: Path) -> None:

@@ -123,7 +123,8 @@ class Cluster:
             # The lag leaves time to put back a message that a forged one with its key would displace.
             return {"cleanup.policy": "compact", "min.compaction.lag.ms": 7 * _DAY_MS}
         if topic is Topic.CHECKPOINTS:
-            return {"cleanup.policy": "delete", "retention.ms": -1}
+            # Each chain's newest is kept for ever. Short segments keep the topic quick to read.
+            return {"cleanup.policy": "compact", "segment.ms": 600_000, "min.cleanable.dirty.ratio": 0.1}
         days = self._settings.retention_days if topic is Topic.EVENTS else RETENTION_DAYS
         # Only a closed segment is deleted, so without daily segments erased bodies would outstay the period.
         return {"cleanup.policy": "delete", "retention.ms": int(days * _DAY_MS), "segment.ms": _DAY_MS}

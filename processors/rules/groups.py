@@ -1,0 +1,89 @@
+"""Turns a run of equal events into one alert with a count."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Final, Generic, TypeVar
+
+from schemas.alerts import MAX_CALL_IDS, Alert
+from schemas.log import Outgoing
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+MAX_GROUPS: Final = 20_000
+# A group's count is published once it has stood still for a tick, and this often while it grows.
+BUSY_TICKS: Final = 10
+
+
+class Recent(OrderedDict[Key, Value], Generic[Key, Value]):
+    """Forgets what was put longest ago."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self._limit = limit
+
+    def put(self, key: Key, value: Value) -> None:
+        self[key] = value
+        self.move_to_end(key)
+        if len(self) > self._limit:
+            self.popitem(last=False)
+
+
+@dataclass(slots=True)
+class Group:
+    first: Alert
+    count: int
+    last_time: int
+    call_ids: list[str]
+    grew: bool = False  # since the last tick
+    ticks: int = 0  # since it was last published
+
+    def update(self) -> Outgoing:
+        self.ticks = 0
+        ids = tuple(self.call_ids)
+        return replace(self.first, count=self.count, last_time=self.last_time, call_ids=ids).outgoing()
+
+
+class Groups:
+    def __init__(self, seconds: float) -> None:
+        self._span = int(seconds * 1e6)
+        self._open: Recent[Hashable, Group] = Recent(MAX_GROUPS)
+        self._unpublished: dict[str, Group] = {}
+        self._ready: list[Outgoing] = []
+
+    def join(self, key: Hashable, time: int, call_ids: tuple[str, ...] = (), count: int = 1) -> Group | None:
+        """Count an event in its group, if one is open."""
+        group = self._open.get(key)
+        if group is None or time - group.first.time > self._span:
+            return None
+        self._open.move_to_end(key)
+        group.count += count
+        group.last_time = max(group.last_time, time)
+        group.grew = True
+        group.call_ids += [call for call in call_ids if call not in group.call_ids]
+        del group.call_ids[MAX_CALL_IDS:]
+        self._unpublished[group.first.id] = group
+        return group
+
+    def begin(self, key: Hashable, alert: Alert) -> Group:
+        group = Group(alert, alert.count, alert.time, list(alert.call_ids))
+        self._open.put(key, group)
+        self.send(alert.outgoing())
+        return group
+
+    def send(self, message: Outgoing) -> None:
+        self._ready.append(message)
+
+    def take(self) -> list[Outgoing]:
+        """What is to be published at once."""
+        ready, self._ready = self._ready, []
+        return ready
+
+    def tick(self, *, everything: bool = False) -> list[Outgoing]:
+        for identity, group in list(self._unpublished.items()):
+            group.ticks += 1
+            if everything or not group.grew or group.ticks >= BUSY_TICKS:
+                self.send(self._unpublished.pop(identity).update())
+            group.grew = False
+        return self.take()

@@ -1,0 +1,72 @@
+"""The threats that span calls. A person's events share a partition, so one worker sees them all in order."""
+
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+from processors.rules.groups import Recent
+from schemas.events import Findings, Record
+
+MAX_AGENTS: Final = 100_000  # pairs of a person and an agent, for each of the two labels
+MAX_FINGERPRINTS: Final = 300_000
+# So that one bulk result cannot push everyone else's values out.
+MAX_FINGERPRINTS_PER_RULE: Final = 2_000
+_NOT_DATA: Final = ("injection", "mask")
+
+
+class Sighting(NamedTuple):
+    call: str
+    time: int
+    route: str
+    target: str
+
+    @classmethod
+    def of(cls, record: Record) -> "Sighting":
+        return cls(record["call"], record["time"], record.get("route", ""), record.get("target", ""))
+
+    @property
+    def name(self) -> str:
+        return f"{self.route}/{self.target}"
+
+
+class Memory:
+    def __init__(self, seconds: float) -> None:
+        self._span = int(seconds * 1e6)
+        self._reads: Recent[tuple[str, ...], Sighting] = Recent(2 * MAX_AGENTS)
+        self._values: Recent[int, Sighting] = Recent(MAX_FINGERPRINTS)
+
+    def _recalled(self, sighting: Sighting | None, record: Record) -> Sighting | None:
+        recent = sighting and sighting.call != record["call"] and record["time"] - sighting.time <= self._span
+        return sighting if recent else None
+
+    def trifecta(self, record: Record) -> tuple[Sighting, Sighting] | None:
+        """Note a call. If it is outbound, the untrusted and the private reading that came before it."""
+        labels = record["labels"]
+        who = (record.get("issuer", ""), record.get("person", ""), record.get("agent", ""))
+        untrusted = self._recalled(self._reads.get((*who, "untrusted")), record)
+        private = self._recalled(self._reads.get((*who, "private")), record)
+        if record.get("decision") != "block":
+            for label in {"untrusted", "private"}.intersection(labels):
+                self._reads.put((*who, label), Sighting.of(record))
+        return (untrusted, private) if untrusted and private and "outbound" in labels else None
+
+    def returned(self, record: Record, findings: Sequence[Findings]) -> None:
+        sighting = Sighting.of(record)
+        for _, key in _keys(record, findings):
+            self._values.put(key, sighting)
+
+    def flows(self, record: Record, findings: Sequence[Findings]) -> dict[Sighting, set[str]]:
+        """The calls to other servers that returned a value in these arguments, and the values' classes."""
+        origins: dict[Sighting, set[str]] = {}
+        for cls, key in _keys(record, findings):
+            origin = self._recalled(self._values.get(key), record)
+            if origin and origin.route != record.get("route"):
+                origins.setdefault(origin, set()).add(cls)
+        return origins
+
+
+def _keys(record: Record, findings: Sequence[Findings]) -> Iterator[tuple[str, int]]:
+    issuer, person = record.get("issuer"), record.get("person")
+    for found in findings:
+        if found["cls"] not in _NOT_DATA:
+            for fingerprint in found["fingerprints"][:MAX_FINGERPRINTS_PER_RULE]:
+                yield found["cls"], hash((issuer, person, fingerprint))

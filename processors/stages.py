@@ -1,0 +1,135 @@
+"""The stages, wired to the log, the store and the keys. Both shells run these same workers."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Coroutine
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import Any, Final, TypeVar
+
+from infra.control import ControlState
+from infra.keys import Keys
+from infra.log import open_log
+from infra.store import Store, open_store
+from processors.worker import Plan, Worker
+from schemas import alerts
+from schemas.config import Config
+from schemas.errors import CustomsError
+from schemas.log import Entry, Log, Stage, Topic
+
+Result = TypeVar("Result")
+
+NAMES: Final = ("ledger", "rules", "deep", "guard", "alerts", "webhook")
+# Small enough that the deep tier's place is saved often, even with a slow model.
+DEEP_BATCH_BYTES: Final = 2 * 1024 * 1024
+# Of the checkpoints in one read, only each chain's last few can be its newest.
+CHECKPOINTS_WEIGHED: Final = 16
+
+
+class Pipeline:
+    """Each stage is built in its own thread, so that a slow import or model delays no other."""
+
+    def __init__(self, config: Config, log: Log, control: ControlState, store: Store) -> None:
+        self.config, self.log = config, log
+        self.workers: dict[str, Worker] = {}
+        self._keys, self._control, self._store = Keys(config), control, store
+        self._loop = asyncio.get_running_loop()
+        self._background: list[asyncio.Task[None]] = []
+
+    def plans(self) -> list[Plan]:
+        events = (Topic.EVENTS,)
+        plans = [
+            Plan("ledger", events, self._ledger, may_skip=False),
+            Plan("rules", events, self._rules),
+            Plan("deep", events, self._deep, DEEP_BATCH_BYTES),
+            Plan("guard", (Topic.CONTROL,), self._guard),
+            Plan("alerts", alerts.TOPICS, self._alert_sink),
+        ]
+        return (
+            [*plans, Plan("webhook", alerts.TOPICS, self._webhook)] if self.config.alerts.webhook else plans
+        )
+
+    def close(self) -> None:
+        for task in self._background:
+            task.cancel()
+        for worker in self.workers.values():
+            worker.close()
+
+    def _ledger(self) -> Stage:
+        from processors.ledger import Ledger
+
+        ledger = Ledger(self.config, self._keys, self._store, erasures=lambda: self._control.all("erasure"))
+
+        async def learn(*, follow: bool) -> None:
+            async for entries in self.log.read(Topic.CHECKPOINTS, follow=follow):
+                by_chain = defaultdict(list)
+                for entry in entries:
+                    by_chain[entry.key].append(entry.value)
+                for values in by_chain.values():
+                    kept = 0
+                    while values and kept < CHECKPOINTS_WEIGHED:
+                        kept += ledger.keep(values.pop())
+
+        async def follow() -> None:
+            while True:
+                with suppress(CustomsError):
+                    await learn(follow=True)
+                await asyncio.sleep(1)
+
+        async def start() -> None:
+            await learn(follow=False)
+            self._background.append(asyncio.create_task(follow()))
+
+        if self.config.kafka:
+            self._wait_for(start())
+        return ledger
+
+    def _rules(self) -> Stage:
+        from processors.rules import Rules
+
+        return Rules(self.config.alerts, self._keys, self._control.get)
+
+    def _deep(self) -> Stage:
+        from processors.deep_stage import DeepStage
+
+        return DeepStage(self.config, self._keys)
+
+    def _guard(self) -> Stage:
+        from processors.guard import Guard
+        from processors.rules.groups import Groups
+
+        async def topic() -> list[Entry]:
+            return [entry async for entries in self.log.read(Topic.CONTROL) for entry in entries]
+
+        groups = Groups(self.config.alerts.group_seconds)
+        return Guard(self._keys, groups, self._control.all, lambda: self._wait_for(topic()))
+
+    def _alert_sink(self) -> Stage:
+        from processors.delivery import AlertSink
+
+        return AlertSink(self._store)
+
+    def _webhook(self) -> Stage:
+        from processors.delivery import WebhookSender
+
+        assert self.config.alerts.webhook
+        return WebhookSender(self.config.alerts.webhook, self._wait_for)
+
+    def _wait_for(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        """For a stage's thread."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+@asynccontextmanager
+async def open_pipeline(config: Config, names: Collection[str], *, service: bool) -> AsyncIterator[Pipeline]:
+    """A service waits out outages, and lends the embedded store to commands. A command does neither."""
+    serve = service and "ledger" in names
+    with ExitStack() as stack:
+        store = await asyncio.to_thread(stack.enter_context, open_store(config, serve=serve))
+        async with open_log(config) as log, ControlState(config, Keys(config), log) as control:
+            pipeline = Pipeline(config, log, control, store)
+            plans = [plan for plan in pipeline.plans() if plan.name in names]
+            pipeline.workers = {plan.name: Worker(plan, log, patient=service) for plan in plans}
+            try:
+                yield pipeline
+            finally:
+                pipeline.close()
