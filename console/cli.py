@@ -1,11 +1,17 @@
 """The `customs` command. A command's module is imported only when it runs, so `--help` is quick."""
 
 import importlib
+import os
+import signal
 import sys
+import threading
 
 import click
 
 from schemas.errors import CustomsError
+
+# Set for a child process that must not outlive its parent.
+SUPERVISED = "CUSTOMS_SUPERVISED"
 
 # Each name is a module of `console.commands` that defines `command`.
 COMMANDS = {
@@ -58,7 +64,20 @@ def customs() -> None:
     """
 
 
+def stop_with_parent() -> None:
+    """The parent holds our standard input open, so it closes even when the parent is killed."""
+
+    def watch() -> None:
+        while os.read(0, 1):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def main() -> None:
+    if os.environ.pop(SUPERVISED, None):
+        stop_with_parent()
     try:
         customs(prog_name="customs")
     except CustomsError as error:

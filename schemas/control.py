@@ -16,8 +16,9 @@ VERSION: Final = 1
 
 # A subject is one of these, followed by what it applies to.
 Matter = Literal[
-    "pin",  # route, tool, person ("" for everyone): the definition that agents get
-    "seen",  # route, tool, person: a definition that waits for review
+    "definition",  # digest; data: {"sealed": the tool definition, compressed and sealed}
+    "pin",  # route, tool, person ("" for everyone); data: {"digest": the definition that agents get}
+    "seen",  # route, tool, person; data: {"digest": one that waits for review, "state": why}
     "quarantine",  # route, tool; data: {"active": bool, "reason": str}
     "suspension",  # agent; data: {"active": bool, "reason": str}
     "erasure",  # the erasure's id

@@ -113,5 +113,3 @@ class Tool(Section):
 
     labels: Labels | None = None
     """Replaces the route's labels."""
-    handles: Names = []
-    """Names of fields, in its results and arguments, that hold a state handle."""

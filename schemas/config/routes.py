@@ -53,7 +53,9 @@ class Route(Section):
     labels: Labels | None = None
     """Whether its tools read `private` data, return `untrusted` content, or send `outbound`."""
     tools: dict[str, Tool] = {}
-    """Labels and handle fields, by tool name or glob."""
+    """Labels, by tool name or glob."""
+    handles: Names = []
+    """Fields of tool results and arguments that hold a state handle, to be sealed to the person."""
     pinning: Annotated[Literal["first_sight", "review", "alert"], AnyCase] = "first_sight"
     """Pin a tool's definition when it is first seen, withhold it until approved, or only alert on changes."""
     wait_for_deep: bool = False

@@ -1,0 +1,114 @@
+"""The fourth decision: what the caller sends, in the body and in the headers that mirror it."""
+
+from typing import Any
+
+import orjson
+
+from gateway import verdicts
+from gateway.call import INLINE_BYTES, Call, off_loop
+from gateway.definitions import Definition
+from gateway.inspection import Inspection
+from gateway.policy import Clearance
+from gateway.protocol import jsontext, mirrors
+from gateway.protocol.messages import TARGETS
+from gateway.refusal import Refusal, UpstreamFault
+from processors.classify import marker
+
+_NO_CLEARANCE = Clearance({}, "")
+
+
+async def load_definition(call: Call, *, refresh: bool = False) -> None:
+    """Looks the called tool up in the server's catalogue. Raises if it is withheld."""
+    route = call.route
+
+    async def fetch() -> dict[str, Definition]:
+        facts = {name: call.facts[name] for name in ("route", "server", "person", "issuer", "agent")}
+        await call.setup.services.recorder.event("upstream", {**facts, "method": "tools/list"})
+        texts = await route.upstream.list_all("tools/list", "tools", dict(call.session), call.token)
+        return await route.pins.observe(call.scope, texts)
+
+    catalogue = route.catalogue(call.scope)
+    if refresh or catalogue.lacks(call.tool):
+        route.pins.check_quarantine(call.tool)
+        await catalogue.refresh(fetch, call.tool)
+    call.definition = route.pins.served(call.scope, call.tool, catalogue.tools.get(call.tool))
+
+
+async def inspect(call: Call) -> tuple[bytes, dict[str, str]]:
+    """The body to forward, and its mirrored headers."""
+    message, permit, sent = call.message, call.permit, _sent_parameters(call)
+    if call.modern and message.method == "tools/call" and _mirror_fault(call, sent):
+        await load_definition(call, refresh=True)
+        if refusal := _mirror_fault(call, sent):
+            raise refusal
+    if not message.raw:
+        return b"", {}
+    call.arguments = inspection = await scan(call, permit.arguments)
+    live = call.route.catalogue(call.scope).tools.get(call.tool)
+    declared = live.headers if live and message.method == "tools/call" else {}
+    if unknown := _undeclared(call, sent, declared):
+        beside = call.setup.inspector.inspect(
+            orjson.dumps(unknown), {}, "arguments", permit.arguments, call.seals
+        )
+        inspection.include(beside)
+        unknown = orjson.loads(beside.wire)
+    if inspection.original is not message.raw or any(call.token.text in text for text in unknown.values()):
+        raise Refusal("arguments.secret", "the request holds the caller's own token", for_model=True)
+    if inspection.decision == "block":
+        raise verdicts.blocked(inspection, permit.arguments, "arguments")
+
+    body = jsontext.replace(inspection.wire, call.opened) if call.opened else inspection.wire
+    params = message.params if body is message.raw else orjson.loads(body).get("params", {})
+    if message.method == "tools/call":
+        permit.check_arguments(params.get("arguments"), call.token.principal)
+    return body, _mirrored(call, params, declared, unknown) if call.modern else {}
+
+
+async def scan(call: Call, clearance: Clearance | None = None) -> Inspection:
+    """Without a clearance, the request has been refused, and is scanned only for the record."""
+    raw, token = call.message.raw, call.token.text.encode()
+    if token in raw:  # an opaque token looks like nothing that a detector knows
+        raw = raw.replace(token, marker("secret").encode())
+    work = (raw, call.message.value, "arguments", clearance or _NO_CLEARANCE, clearance and call.seals)
+    inspect = call.setup.inspector.inspect
+    return inspect(*work) if len(raw) <= INLINE_BYTES else await off_loop(inspect, *work)  # type: ignore[arg-type]
+
+
+def _sent_parameters(call: Call) -> dict[str, str]:
+    """Legacy servers do not check these against the body, so a legacy request's are dropped."""
+    names = [name for name in call.headers if name.startswith(mirrors.PARAM)] if call.modern else []
+    return {name: mirrors.decode(name, call.headers[name]) for name in names}
+
+
+def _mirror_fault(call: Call, sent: dict[str, str]) -> Refusal | None:
+    """A client may know the pinned definition or the server's present one, and must satisfy either."""
+    catalogue, arguments = call.route.catalogue(call.scope), call.message.params.get("arguments")
+    known = [tool.headers for tool in (call.definition, catalogue.tools.get(call.tool)) if tool]
+    if not known:
+        if sent and catalogue.fault:
+            reason = f"the Mcp-Param headers cannot be checked: {catalogue.fault.reason}"
+            return UpstreamFault("not_forwarded", reason, rule="upstream.catalogue")
+        return None
+    for declared in known:
+        if name := mirrors.first_unequal(declared, sent, arguments):
+            return mirrors.mismatch(f"the {name} header does not match its argument", "header.parameter")
+    missing = [mirrors.first_missing(declared, sent, arguments) for declared in known]
+    return (
+        mirrors.mismatch(f"the {missing[0]} header is missing", "header.parameter") if all(missing) else None
+    )
+
+
+def _undeclared(call: Call, sent: dict[str, str], declared: mirrors.Declared) -> dict[str, str]:
+    """These are passed on, as the protocol demands, but inspected: they could carry anything out."""
+    pinned = call.definition.headers if call.definition else {}
+    return {name: text for name, text in sent.items() if name not in declared and name not in pinned}
+
+
+def _mirrored(call: Call, params: Any, declared: mirrors.Declared, unknown: dict[str, str]) -> dict[str, str]:
+    """Built from the body as it is forwarded, so that no header keeps a value that was masked there."""
+    method = call.message.method
+    values = {"Mcp-Method": method, **mirrors.build(declared, params.get("arguments"))}
+    values |= {name: text for name, text in unknown.items() if name in call.headers}
+    if method in TARGETS:
+        values["Mcp-Name"] = params[TARGETS[method]]
+    return {name: mirrors.encode(text) for name, text in values.items()}

@@ -1,0 +1,112 @@
+"""Finds the state handles in a message: seals them on the way out, and opens them on the way back."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from gateway.protocol import jsontext
+from gateway.protocol.jsontext import Path, get
+from gateway.protocol.messages import META
+from gateway.refusal import Refusal
+from gateway.sealing import Seals
+
+TASK, STATE, SESSION, FIELD = "task id", "requestState", "session id", "handle"
+
+# A shorter handle, such as "12", could be an unrelated word, so it is sealed only in its own field.
+_DISTINCTIVE_LENGTH = 8
+_RELATED_TASK = META + "related-task"
+_HOLDERS = frozenset({"requestState", "taskId", "task", "tasks", "notifications"})
+
+Edits = dict[Path, bytes]
+
+
+def _protocol_handles(message: dict[str, Any]) -> Iterator[tuple[Path, str, Any]]:
+    side = "params" if "method" in message else "result"
+    holder = message.get(side)
+    if not isinstance(holder, dict):
+        return
+    paths: list[Path] = [("_meta", _RELATED_TASK, "taskId")] if "_meta" in holder else []
+    if not _HOLDERS.isdisjoint(holder):
+        tasks, watched = holder.get("tasks"), get(holder, "notifications", "taskIds")
+        paths += [("requestState",), ("taskId",), ("task", "taskId")]
+        paths += (
+            [("tasks", index, "taskId") for index in range(len(tasks))] if isinstance(tasks, list) else []
+        )
+        paths += (
+            [("notifications", "taskIds", i) for i in range(len(watched))]
+            if isinstance(watched, list)
+            else []
+        )
+        paths += [("notifications", "taskIds")] if not isinstance(watched, list) else []
+    for path in paths:
+        if (handle := get(holder, *path)) is not None:
+            yield (side, *path), STATE if path == ("requestState",) else TASK, handle
+
+
+def open_protocol(message: dict[str, Any], seals: Seals, tasks: dict[str, str]) -> Edits:
+    """Adds each task's tool to `tasks`: a task's output is that tool's, and is masked as such."""
+    edits = {}
+    for path, kind, handle in _protocol_handles(message):
+        value, tool = seals.open_handle(kind, handle)
+        edits[path] = orjson.dumps(value)
+        if kind == TASK:
+            tasks[str(value)] = tool
+    return edits
+
+
+def seal_protocol(message: dict[str, Any], seals: Seals, tasks: dict[str, str], tool: str) -> Edits:
+    return {
+        path: orjson.dumps(seals.seal_handle(kind, [handle, tasks.get(str(handle), tool)]))
+        for path, kind, handle in _protocol_handles(message)
+    }
+
+
+class DeclaredHandles:
+    """The fields that a route declares, at any depth of a tool's results and arguments."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = {name.casefold() for name in names}
+        either = b"|".join(re.escape(orjson.dumps(name)[1:-1]) for name in names)
+        # Group 2 is how a quote is escaped at this level, since JSON text is often nested in a string.
+        self._field = re.compile(
+            rb'(?<!\\)((\\*+)"(?:%b)\2"\s*:\s*)(?:\2"([^"\\]*)\2"|(-?\d+)(?![.eE\d]))' % either
+        )
+        self._word = re.compile(rb"(?<![\w\\-])[\w-]{%d,}" % _DISTINCTIVE_LENGTH)
+
+    def seal(self, raw: bytes, seals: Seals) -> bytes:
+        """In its field, and wherever prose repeats it."""
+        sealed: dict[bytes, bytes] = {}
+
+        def in_field(match: re.Match[bytes]) -> bytes:
+            text, number = match[3], match[4]
+            value = int(number) if number and len(number) < 19 else (number or text).decode(errors="replace")
+            handle = sealed[number or text] = seals.seal_handle(FIELD, value).encode()
+            return b'%b%b"%b%b"' % (match[1], match[2], handle, match[2])
+
+        raw = self._field.sub(in_field, raw)
+        distinctive = {value: handle for value, handle in sealed.items() if not value.isdigit()}
+        return self._word.sub(lambda word: distinctive.get(word[0], word[0]), raw) if distinctive else raw
+
+    def open(self, arguments: Any, seals: Seals) -> Edits:
+        found = self._fields(arguments, ("params", "arguments"))
+        return {path: orjson.dumps(seals.open_handle(FIELD, handle)) for path, handle in found}
+
+    def _fields(self, value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+        if isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if isinstance(key, str) and key.casefold() in self._names and item is not None:
+                    yield (*path, key), item
+                else:
+                    yield from self._fields(item, (*path, key))
+        elif isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+            # Servers parse JSON text in an argument again, which would be a way round the seal.
+            try:
+                hidden = any(self._fields(jsontext.parse_tolerantly(value.encode()), path))
+            except (ValueError, RecursionError):
+                return
+            if hidden:
+                raise Refusal(
+                    "handle.invalid", "pass a handle as a field, not inside JSON text", for_model=True
+                )

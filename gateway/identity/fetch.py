@@ -1,0 +1,98 @@
+"""Fetches from identity providers, without letting their documents steer us into a private network."""
+
+import base64
+import ipaddress
+import socket
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote_plus
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from infra.http import read_at_most, same_origin
+from infra.tls import client_context
+from schemas.config.base import ClientTls
+from schemas.config.identity import OAuthClient
+
+TIMEOUT_SECONDS = 10
+MAX_DOCUMENT_BYTES = 1024 * 1024
+
+_EMBED_IPV4 = [ipaddress.IPv6Network(network) for network in ("64:ff9b::/96", "::/96", "::ffff:0:0/96")]
+
+
+class FetchError(Exception):
+    """`document` is the body of an error response, when that is a JSON object."""
+
+    def __init__(self, reason: str, document: Mapping[str, Any] | None = None) -> None:
+        super().__init__(reason)
+        self.document = document or {}
+
+
+def is_public(host: str) -> bool:
+    address = ipaddress.ip_address(host)
+    if isinstance(address, ipaddress.IPv6Address):
+        if any(address in network for network in _EMBED_IPV4):
+            address = ipaddress.IPv4Address(address.packed[-4:])
+        elif address.is_site_local:
+            return False
+        else:
+            address = address.sixtofour or address
+    return address.is_global and not address.is_multicast
+
+
+def _public_socket(info: aiohttp.AddrInfoType) -> socket.socket:
+    """Checks the very address that is about to be connected to, so DNS cannot change it in between."""
+    family, kind, protocol, _, address = info
+    if not is_public(str(address[0])):
+        raise PermissionError(0, f"{address[0]} is not a public address")
+    return socket.socket(family, kind, protocol)
+
+
+async def fetch_json(
+    url: str,
+    tls: ClientTls | None = None,
+    *,
+    learnt_from: str | None = None,
+    form: Mapping[str, str] | None = None,
+    client: OAuthClient | None = None,
+) -> dict[str, Any]:
+    """GET, or POST a form as an OAuth client. Redirects are not followed.
+
+    A URL `learnt_from` an issuer's document must be on that issuer's origin, or HTTPS at a public address.
+    """
+    headers = {"Accept": "application/json"}
+    if client:
+        # RFC 6749, section 2.3.1: the one way of authenticating that every server must accept.
+        pair = f"{quote_plus(client.client_id)}:{quote_plus(client.client_secret.get_secret_value())}"
+        headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    try:
+        guarded = learnt_from is not None and not same_origin(URL(url), URL(learnt_from))
+        if guarded and URL(url).scheme != "https":
+            raise FetchError(f"{url} is neither on the issuer's origin nor HTTPS, so it is not fetched")
+        connector = aiohttp.TCPConnector(
+            ssl=client_context(tls) if tls else True, socket_factory=_public_socket if guarded else None
+        )
+        async with (
+            aiohttp.ClientSession(
+                connector=connector, timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)
+            ) as http,
+            http.request(
+                "POST" if form else "GET", url, data=form, headers=headers, allow_redirects=False
+            ) as response,
+        ):
+            body = await read_at_most(response.content, MAX_DOCUMENT_BYTES)
+    except TimeoutError:
+        raise FetchError(f"{url} did not answer in {TIMEOUT_SECONDS} s") from None
+    except (aiohttp.ClientError, ValueError) as error:
+        raise FetchError(f"{url} could not be fetched: {error}") from None
+    if body is None:
+        raise FetchError(f"{url} is larger than {MAX_DOCUMENT_BYTES} bytes")
+    try:
+        document = dict(orjson.loads(body).items())
+    except (ValueError, AttributeError):
+        raise FetchError(f"{url} answered {response.status} without a JSON object") from None
+    if response.status != 200:
+        raise FetchError(f"{url} answered {response.status}", document)
+    return document

@@ -1,0 +1,208 @@
+"""Scans a message once, and gives its two masked forms: one for its reader and one for the record."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.policy import DECISIONS, Clearance
+from gateway.protocol import jsontext
+from gateway.protocol.jsontext import Path, get
+from gateway.protocol.messages import META
+from gateway.refusal import over_limit
+from gateway.sealing import Seals
+from processors.classify import Finding, Kind, Scanner, TooManyFindings, fingerprint, marker, splice
+from schemas.classes import MEDIA
+from schemas.config import Config
+from schemas.events import STRENGTH, Decision, Findings
+
+MAX_QUOTED_CHARACTERS = 1000
+
+Replacement = tuple[Finding, str | int | None]
+
+# Values that the peer must get back exactly, and that no model reads.
+_OPAQUE: tuple[Path, ...] = (
+    ("id",),
+    ("params", "cursor"),
+    ("params", "requestId"),
+    ("params", "progressToken"),
+    ("params", "_meta", "progressToken"),
+    ("params", "_meta", META + "subscriptionId"),
+    ("result", "nextCursor"),
+)
+_SHORT_OPAQUE = 1024
+_FREE_FORM = ("structuredContent", "arguments", "_meta", "inputSchema", "outputSchema")
+_BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=\r\n]*")
+_ENDS_A_KEY = re.compile(rb'\\*"\s*:')
+_MASKED_KEY = re.compile(rb'\]\\*"\s*:')
+_RESTORED = "pseudonym.restored"
+
+
+@dataclass(slots=True)
+class Inspection:
+    original: bytes
+    wire: bytes  # what the reader gets
+    stored: bytes  # every finding masked, whatever the reader may see
+    decision: Decision = "pass"
+    cause: str = ""  # the class behind the decision
+    classes: list[str] = field(default_factory=list)
+    findings: list[Findings] = field(default_factory=list)
+    replacements: Sequence[Replacement] = ()  # what made `wire` from `original`
+
+    def strengthen(self, decision: Decision, cause: str = "") -> None:
+        if STRENGTH[decision] > STRENGTH[self.decision]:
+            self.decision, self.cause = decision, cause
+
+    def include(self, other: "Inspection") -> None:
+        """Count what was found beside the message, in its headers."""
+        self.strengthen(other.decision, other.cause)
+        self.findings += other.findings
+        self.classes = sorted({*self.classes, *other.classes})
+
+
+class Inspector:
+    def __init__(self, config: Config, fingerprint_key: bytes) -> None:
+        self.scanner = Scanner(config.classes, config.limits.findings)
+        self._fingerprint_key = fingerprint_key
+        self._max_findings = config.limits.findings
+
+    def quote(self, text: str) -> str:
+        """Text from traffic, made fit for a record or an error: masked first, then shortened."""
+        try:
+            masked = self.scanner.mask_text(text.encode(errors="replace").decode())
+        except TooManyFindings:
+            return "(too many findings to quote)"
+        half = MAX_QUOTED_CHARACTERS // 2
+        return masked if len(masked) <= 2 * half else f"{masked[:half]}…{masked[-half:]}"
+
+    def mask_policy(self, raw: bytes) -> bytes:
+        """The policy's text, made fit for the record. Its addresses are servers', not people's."""
+        found = self.scanner.scan_json(raw)
+        return splice(raw, [(f, marker(f.cls)) for f in found if f.cls != "ip_address"])
+
+    def inspect(
+        self,
+        raw: bytes,
+        value: Any,
+        kind: Kind,
+        clearance: Clearance,
+        seals: Seals | None = None,
+        deeper: Callable[[bytes], list[Finding]] | None = None,
+    ) -> Inspection:
+        """`value` is the parsed message. Without `seals`, nothing is pseudonymized or restored."""
+        try:
+            found = self.scanner.scan_json(raw, kind)
+            if deeper:
+                found = sorted({*found, *deeper(raw)}, key=lambda finding: finding.start)
+        except TooManyFindings:
+            raise over_limit("findings", self._max_findings, "the count of findings", 413) from None
+        inspection = Inspection(raw, raw, raw)
+        media = dict(_media(value)) if b'"mimeType"' in raw or b'"blob"' in raw else None
+        if found:
+            if seals and kind == "arguments":
+                found = [_restore(f, seals) if f.rule == "mask.pseudonym" else f for f in found]
+            self._mask(inspection, found, _legible(raw, value, found, media or {}), clearance, seals)
+        if media:
+            inspection.classes.append(MEDIA)
+        return inspection
+
+    def _mask(
+        self,
+        inspection: Inspection,
+        found: list[Finding],
+        legible: list[Finding],
+        clearance: Clearance,
+        seals: Seals | None,
+    ) -> None:
+        values: dict[tuple[str, str], list[str]] = {}
+        for finding in legible:
+            values.setdefault(finding[:2], []).append(finding.value)
+        actions = {pair: clearance.ruling(*pair).action for pair in values}
+        for (cls, rule), action in actions.items():
+            inspection.strengthen(
+                "modify" if (rule, action) == (_RESTORED, "pass") else DECISIONS[action], cls
+            )
+            prints = [fingerprint(self._fingerprint_key, value) for value in set(values[cls, rule])]
+            count = len(values[cls, rule])
+            inspection.findings.append(
+                {"cls": cls, "rule": rule, "action": action, "count": count, "fingerprints": prints}
+            )
+        inspection.classes = sorted({cls for cls, _ in values})
+
+        raw = inspection.original
+        markers: list[Replacement] = [(finding, marker(finding.cls)) for finding in found]
+        inspection.stored = splice(raw, markers)
+        if inspection.decision in ("pass", "block"):
+            return
+        if legible is found and set(actions.values()) == {"redact"}:
+            inspection.replacements, inspection.wire = markers, inspection.stored
+        else:
+            inspection.replacements = [
+                (finding, _stand_in(finding, action, seals))
+                for finding in legible
+                if (action := actions[finding[:2]]) != "pass" or finding.rule == _RESTORED
+            ]
+            inspection.wire = splice(raw, inspection.replacements)
+        if _MASKED_KEY.search(inspection.wire):
+            inspection.replacements = list(_distinct_keys(raw, inspection.replacements))
+            inspection.wire = splice(raw, inspection.replacements)
+
+
+def _restore(finding: Finding, seals: Seals) -> Finding:
+    cls, value = seals.restore(finding.value)
+    return finding._replace(cls=cls, rule=_RESTORED, value=value)
+
+
+def _stand_in(finding: Finding, action: str, seals: Seals | None) -> str:
+    if action == "pass":
+        return finding.value
+    if action == "pseudonymize" and seals:
+        return seals.pseudonym(finding.cls, finding.value)
+    return marker(finding.cls)
+
+
+def _distinct_keys(raw: bytes, replacements: Sequence[Replacement]) -> Iterator[Replacement]:
+    """Two keys with the same mask would make a parser drop a member, so masked keys are numbered."""
+    numbers: dict[str, int] = {}
+    for finding, text in replacements:
+        if text == marker(finding.cls) and not finding.bare and _ENDS_A_KEY.match(raw, finding.end):
+            text = f"{text}#{numbers.setdefault(finding.value, len(numbers) + 1)}"
+        yield finding, text
+
+
+def _media(message: Any) -> Iterator[tuple[Path, str]]:
+    """The Base64 of each image, sound and binary resource among the protocol's own blocks."""
+    pending: list[tuple[Path, Any]] = [((), message)]
+    while pending:
+        path, value = pending.pop()
+        if isinstance(value, list):
+            pending += [((*path, index), item) for index, item in enumerate(value) if isinstance(item, dict)]
+        elif isinstance(value, dict):
+            if value.get("type") in ("image", "audio") and isinstance(value.get("data"), str):
+                yield (*path, "data"), value["data"]
+            elif isinstance(value.get("blob"), str) and not str(value.get("mimeType")).startswith("text/"):
+                yield (*path, "blob"), value["blob"]
+            pending += [((*path, key), item) for key, item in value.items() if key not in _FREE_FORM]
+
+
+def _legible(raw: bytes, value: Any, found: list[Finding], media: dict[Path, str]) -> list[Finding]:
+    """The findings that lie outside ids, cursors and media, whose bytes may look like anything by chance."""
+    paths = [path for path, data in media.items() if path[-1] == "data" and _BASE64.fullmatch(data)]
+    for path in _OPAQUE:
+        if (
+            path[0] in value
+            and type(opaque := get(value, *path)) in (str, int)
+            and len(text := str(opaque)) > 5
+        ):
+            # Finding a value's place costs a parse, so it is done only if a finding may be there.
+            suspect = len(text) > _SHORT_OPAQUE or any(finding.value in text for finding in found)
+            paths += [path] if suspect else []
+    if not paths:
+        return found
+    spans, legible = [span for _, span in reversed(jsontext.locate(raw, paths))], []
+    for finding in found:
+        while spans and spans[-1][1] <= finding.start:
+            spans.pop()
+        if not spans or finding.start < spans[-1][0]:
+            legible.append(finding)
+    return legible

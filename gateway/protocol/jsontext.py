@@ -1,0 +1,141 @@
+"""Reads JSON, and edits it so that every other value keeps its exact text.
+
+A parsed value is only ever a view: numbers lose their spelling in it, so what is forwarded is always the
+original bytes, spliced.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import orjson
+
+Path = tuple[str | int, ...]
+Span = tuple[int, int]
+
+_ORJSON_DEPTH = 254
+_GAP = re.compile(r"[ \t\r\n,:]*")
+_scan_value = json.JSONDecoder(parse_int=str).raw_decode
+
+
+class DuplicateKey(ValueError):
+    pass
+
+
+class TooDeep(ValueError):
+    pass
+
+
+def parse_strictly(raw: bytes, max_depth: int) -> Any:
+    """Refuses whatever two parsers might read differently."""
+    try:
+        value = orjson.loads(raw)
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg or "recursion" in error.msg:
+            raise TooDeep from None
+        raise ValueError(f"{error.msg}, at byte {error.pos}") from None
+    padded = value
+    if raw.count(b"{") + raw.count(b"[") > max_depth:
+        # orjson will not write past a fixed depth, so padding up to it makes that our depth check.
+        for _ in range(_ORJSON_DEPTH - max_depth):
+            padded = [padded]
+    try:
+        rewritten = orjson.dumps(padded)
+    except orjson.JSONEncodeError:
+        raise TooDeep from None
+    # A member that a later one overwrote takes its key's quotes with it.
+    if rewritten != raw and _delimiters(rewritten) != _delimiters(raw):
+        raise DuplicateKey
+    return value
+
+
+def _delimiters(raw: bytes) -> int:
+    return raw.count(b'"') - raw.replace(b"\\\\", b"").count(b'\\"')
+
+
+def parse_tolerantly(raw: bytes) -> Any:
+    """Also takes what the official clients do: NaN, huge numbers, lone surrogates and invalid UTF-8."""
+    try:
+        return orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        try:
+            return json.loads(raw.decode(errors="replace"))
+        except RecursionError:
+            raise TooDeep from None
+
+
+def get(value: Any, *path: str | int) -> Any:
+    """The value at the path, or None."""
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def _members(text: str, start: int) -> Iterator[tuple[str | int, Span]]:
+    def skip(position: int) -> int:
+        return _GAP.match(text, position).end()  # type: ignore[union-attr]
+
+    start = skip(start)
+    if text[start] not in "{[":
+        return
+    position, index = skip(start + 1), 0
+    while text[position] not in "}]":
+        key: str | int = index
+        if text[start] == "{":
+            end = _scan_value(text, position)[1]
+            key = parse_tolerantly(text[position:end].encode("latin-1"))
+            position = skip(end)
+        end = _scan_value(text, position)[1]
+        yield key, (position, end)
+        position, index = skip(end), index + 1
+
+
+def locate(raw: bytes, paths: Iterable[Path]) -> list[tuple[Path, Span]]:
+    """Where each path's value lies in valid JSON, in document order. A repeated key is found each time."""
+    wanted = set(paths)
+    above = {path[:length] for path in wanted for length in range(len(path))}
+    text = raw.decode("latin-1")  # one character for each byte, so offsets carry over
+
+    def search(parent: Path, start: int) -> Iterator[tuple[Path, Span]]:
+        for key, span in _members(text, start):
+            if (path := (*parent, key)) in wanted:
+                yield path, span
+            elif path in above:
+                yield from search(path, span[0])
+
+    return list(search((), 0))
+
+
+def items(array: bytes) -> list[bytes]:
+    return [array[start:end] for _, (start, end) in _members(array.decode("latin-1"), 0)]
+
+
+def text_at(raw: bytes, path: Path) -> bytes:
+    """The exact text of the value that a parser would give for the path."""
+    start, end = locate(raw, [path])[-1][1]
+    return raw[start:end]
+
+
+def replace(raw: bytes, texts: Mapping[Path, bytes]) -> bytes:
+    """Put each JSON text at its path. The last key of a path is added if its object lacks it."""
+    pieces, position, missing = [], 0, dict(texts)
+    for path, (start, end) in locate(raw, texts):
+        pieces += [raw[position:start], texts[path]]
+        position = end
+        missing.pop(path, None)
+    raw = b"".join([*pieces, raw[position:]])
+    for path, text in missing.items():
+        start, end = locate(raw, [path[:-1]])[-1][1]
+        comma = b"," if raw[start + 1 : end - 1].strip() else b""
+        raw = b"".join([raw[: end - 1], comma, orjson.dumps(path[-1]), b":", text, raw[end - 1 :]])
+    return raw
+
+
+def array(texts: Iterable[bytes]) -> bytes:
+    return b"[" + b",".join(texts) + b"]"

@@ -1,0 +1,135 @@
+"""JSON-RPC messages from callers, and the ones that Customs writes itself."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Final
+
+import orjson
+
+from gateway.protocol import jsontext
+from gateway.refusal import INVALID_PARAMS, PARSE_ERROR, bad_request, over_limit
+
+META: Final = "io.modelcontextprotocol/"
+VERSION_KEY: Final = META + "protocolVersion"
+CAPABILITIES_KEY: Final = META + "clientCapabilities"
+
+# What stands for the method of a legacy request that has none.
+RESPONSE, STREAM, END_SESSION = "(response)", "GET", "DELETE"
+
+# The parameter that names what a method acts on.
+TARGETS: Final = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "resources/subscribe": "uri",
+    "resources/unsubscribe": "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+    "tasks/result": "taskId",
+}
+
+_ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
+_DECISIVE = frozenset(
+    {"_meta", "name", "uri", "arguments", "ref", "notifications", "taskId", "requestState", "type"}
+    | {"resourceSubscriptions", "taskIds"}
+)
+_FOLDED = {key.casefold() for key in _DECISIVE}
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
+
+Id = str | int | None
+
+
+@dataclass(slots=True)
+class Message:
+    """What a caller sent. `id` is None for a notification, and for a legacy GET or DELETE."""
+
+    raw: bytes
+    value: dict[str, Any]
+    id: Id
+    method: str
+    params: dict[str, Any]
+    meta: dict[str, Any]
+
+    @classmethod
+    def bodiless(cls, http_method: str) -> "Message":
+        return cls(b"", {}, None, http_method, {}, {})
+
+    @property
+    def expects_reply(self) -> bool:
+        return self.id is not None and self.method != RESPONSE
+
+    @property
+    def target(self) -> str:
+        """The tool, prompt, resource or task that it names."""
+        if self.method == "completion/complete":
+            ref = self.params.get("ref")
+            name = jsontext.get(ref, "name" if jsontext.get(ref, "type") == "ref/prompt" else "uri")
+        else:
+            name = self.params.get(TARGETS.get(self.method, ""))
+        return name if isinstance(name, str) else ""
+
+
+def parse(raw: bytes, max_depth: int) -> Message:
+    """Reads one message as far as its id and method, so that any later refusal can name them."""
+    try:
+        value = jsontext.parse_strictly(raw, max_depth)
+    except jsontext.TooDeep:
+        raise over_limit("depth", max_depth, "the request's nesting", 400) from None
+    except jsontext.DuplicateKey:
+        raise bad_request("request.duplicate_key", "an object in the request has a duplicate key") from None
+    except ValueError as error:
+        raise bad_request("request.malformed", f"the request is not JSON: {error}", PARSE_ERROR) from None
+    if isinstance(value, list):
+        raise bad_request("request.batch", "batches are not served; send one message in each request")
+    if not isinstance(value, dict):
+        raise bad_request("request.invalid", "the request must be a JSON-RPC object")
+    message_id, method, params = value.get("id"), value.get("method", RESPONSE), value.get("params")
+    params = params if isinstance(params, dict) else {}
+    meta = params.get("_meta")
+    return Message(
+        raw,
+        value,
+        message_id if type(message_id) in (str, int) else None,
+        method if isinstance(method, str) else "",
+        params,
+        meta if isinstance(meta, dict) else {},
+    )
+
+
+def check_envelope(message: Message) -> None:
+    value = message.value
+    if value.get("jsonrpc") != "2.0" or not value.keys() <= _ENVELOPE:
+        raise bad_request("request.invalid", 'the request must have "jsonrpc": "2.0" and only its members')
+    if ("method" in value) + ("result" in value) + ("error" in value) != 1:
+        raise bad_request("request.invalid", "the request must have one of method, result and error")
+    if value.get("method") in (RESPONSE, STREAM, END_SESSION) or not message.method:
+        raise bad_request("request.invalid", "the request's method must be a method's name")
+    if message.id is None:
+        if "id" in value and "error" not in value:
+            raise bad_request("request.invalid", "the request's id must be a string or an integer")
+        if "error" not in value and not message.method.startswith("notifications/"):
+            raise bad_request("request.invalid", "only a notification may lack an id")
+    if not isinstance(value.get("params"), dict | None):
+        raise bad_request("request.invalid", "params must be an object", INVALID_PARAMS)
+    for part in (message.params, message.params.get("ref"), message.params.get("notifications")):
+        # Some servers match keys in any letter case, and would act on one that we had not read.
+        if isinstance(part, dict) and any(key.casefold() in _FOLDED for key in part.keys() - _DECISIVE):
+            raise bad_request("request.invalid", "a parameter's name is in the wrong letter case")
+
+
+def trace_of(traceparent: Any) -> tuple[str, str] | None:
+    """The trace and span ids of a W3C `traceparent`."""
+    match = _TRACEPARENT.fullmatch(traceparent) if isinstance(traceparent, str) else None
+    return (match[1], match[2]) if match else None
+
+
+def error(message_id: Id, code: int, text: str, data: Any = None) -> bytes:
+    details = {"code": code, "message": text} | ({} if data is None else {"data": data})
+    return orjson.dumps({"jsonrpc": "2.0", "id": message_id, "error": details})
+
+
+def tool_error(message_id: Id, text: str, *, modern: bool) -> bytes:
+    result = {"content": [{"type": "text", "text": text}], "isError": True}
+    complete = {"resultType": "complete"} if modern else {}
+    return orjson.dumps({"jsonrpc": "2.0", "id": message_id, "result": result | complete})

@@ -1,0 +1,61 @@
+"""Endpoints where a verified caller adds to the record. A token for any route will do."""
+
+import asyncio
+import importlib
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from gateway.call import off_loop
+from gateway.identity.verifier import require_person
+from gateway.inspection import Inspection
+from gateway.intake import check_headers, read_body
+from gateway.policy import Clearance
+from gateway.refusal import Refusal
+from gateway.state import Setup
+from gateway.upstream import JSON, media_type
+from schemas.events import Kind
+
+# Each module has `read(body, media_type) -> Iterable[Report]`, and is imported on first use.
+READERS = {"/v1/traces": "gateway.spans"}
+
+
+class Report(NamedTuple):
+    kind: Kind
+    fields: dict[str, Any]  # of its record; `method`, `target` and `reason` are masked here
+    payload: bytes  # JSON
+
+
+async def accept(
+    setup: Setup, reader: str, request: web.BaseRequest, headers: dict[str, str]
+) -> web.Response:
+    check_headers(request, headers, setup)
+    token = await setup.verifier.verify(headers.get("authorization"), setup.audiences)
+    principal, inspector = token.principal, setup.inspector
+    require_person(principal)
+    if not any(principal.agent in route.agents for route in setup.config.routes.values()):
+        raise Refusal("agent.denied", f"the agent {principal.agent} is not named by any route", status=403)
+    body, kind = await read_body(request, setup.limits), media_type(headers.get("content-type", ""))
+    who = {"person": principal.person, "issuer": principal.issuer, "agent": principal.agent}
+
+    def mask(report: Report) -> tuple[Kind, dict[str, Any], Inspection]:
+        quoted = {
+            name: inspector.quote(report.fields[name])
+            for name in report.fields.keys() & {"method", "target", "reason"}
+        }
+        payload = report.payload.replace(token.text.encode(), b"")
+        return (
+            report.kind,
+            report.fields | quoted | who,
+            inspector.inspect(payload, {}, "result", Clearance({}, "")),
+        )
+
+    masked = await off_loop(
+        lambda: [mask(report) for report in importlib.import_module(reader).read(body, kind)]
+    )
+    await asyncio.gather(*(setup.services.recorder.event(*event) for event in masked))
+    return (
+        web.Response(body=b"{}", content_type=JSON)
+        if kind == JSON
+        else web.Response(content_type="application/x-protobuf")
+    )

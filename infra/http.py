@@ -1,0 +1,60 @@
+"""Small pieces shared by HTTP clients and servers."""
+
+import asyncio
+import errno
+import ssl
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from schemas.config import Endpoint
+from schemas.errors import CustomsError
+
+# A process that has just been stopped or killed may hold its port for a moment.
+PORT_WAIT_SECONDS = 5
+BACKLOG = 4096
+
+
+@asynccontextmanager
+async def listening(
+    runner: web.BaseRunner, address: str, tls: ssl.SSLContext | None = None, *, share_port: bool = False
+) -> AsyncIterator[None]:
+    host, port = Endpoint.parse(address)
+    deadline = time.monotonic() + PORT_WAIT_SECONDS
+    await runner.setup()
+    try:
+        while True:
+            site = web.TCPSite(runner, host, port, ssl_context=tls, backlog=BACKLOG, reuse_port=share_port)
+            try:
+                await site.start()
+                break
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                    cause = (
+                        "another program is using it" if error.errno == errno.EADDRINUSE else error.strerror
+                    )
+                    raise CustomsError(f"cannot listen on {address}: {cause}") from None
+                await site.stop()
+                await asyncio.sleep(0.1)
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def same_origin(first: URL, second: URL) -> bool:
+    return (first.scheme, first.host, first.port) == (second.scheme, second.host, second.port)
+
+
+async def read_at_most(stream: aiohttp.StreamReader, limit: int) -> bytes | None:
+    """The whole stream, decompressed, or None as soon as it passes the limit."""
+    chunks, size = [], 0
+    while not stream.at_eof():
+        chunks.append(await stream.readany())
+        size += len(chunks[-1])
+        if size > limit:
+            return None
+    return b"".join(chunks)
