@@ -71,18 +71,22 @@ class DeclaredHandles:
         either = b"|".join(re.escape(orjson.dumps(name)[1:-1]) for name in names)
         # Group 2 is how a quote is escaped at this level, since JSON text is often nested in a string.
         self._field = re.compile(
-            rb'(?<!\\)((\\*+)"(?:%b)\2"\s*:\s*)(?:\2"([^"\\]*)\2"|(-?\d+)(?![.eE\d]))' % either
+            rb'(?<!\\)((\\*+)"(?:%b)\2"\s*:\s*)(?:\2"(.{0,8192}?)(?<!\\)\2"|(-?\d+)(?![.eE\d]))' % either
         )
         self._word = re.compile(rb"(?<![\w\\-])[\w-]{%d,}" % _DISTINCTIVE_LENGTH)
 
     def seal(self, raw: bytes, seals: Seals) -> bytes:
-        """In its field, and wherever prose repeats it."""
+        """In its field, and wherever prose repeats it. What is sealed is the value's own JSON text."""
         sealed: dict[bytes, bytes] = {}
 
         def in_field(match: re.Match[bytes]) -> bytes:
             text, number = match[3], match[4]
-            value = int(number) if number and len(number) < 19 else (number or text).decode(errors="replace")
-            handle = sealed[number or text] = seals.seal_handle(FIELD, value).encode()
+            value = number or b'%b"%b%b"' % (match[2], text, match[2])
+            for _ in range(0 if number else len(match[2]).bit_length()):
+                value = jsontext.parse_tolerantly(b'"%b"' % value).encode(errors="replace")
+            handle = sealed[number or text] = seals.seal_handle(
+                FIELD, value.decode(errors="replace")
+            ).encode()
             return b'%b%b"%b%b"' % (match[1], match[2], handle, match[2])
 
         raw = self._field.sub(in_field, raw)
@@ -91,7 +95,7 @@ class DeclaredHandles:
 
     def open(self, arguments: Any, seals: Seals) -> Edits:
         found = self._fields(arguments, ("params", "arguments"))
-        return {path: orjson.dumps(seals.open_handle(FIELD, handle)) for path, handle in found}
+        return {path: seals.open_handle(FIELD, handle).encode() for path, handle in found}
 
     def _fields(self, value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         if isinstance(value, dict | list):
