@@ -52,8 +52,11 @@ def is_full_name(value: str) -> bool:
     return all(not word[0].islower() or word in PARTICLES for word in words) or plain(words[0]) in GIVEN_NAMES
 
 
+def begins_a_name(word: str) -> bool:
+    return (word := plain(word)) in GIVEN_NAMES or word in TITLES
+
+
 def is_known_name(value: str) -> bool:
     """A full name that begins with a title or a common given name, or ends with one after a comma."""
     first, space, _ = value.rpartition(", ")[2].partition(" ")
-    first = plain(first.rstrip("."))
-    return bool(space or ", " in value) and (first in GIVEN_NAMES or first in TITLES) and is_full_name(value)
+    return bool(space or ", " in value) and begins_a_name(first.rstrip(".")) and is_full_name(value)

@@ -35,6 +35,8 @@ _SPELLING = re.compile(
 )
 _FOLDS = re.compile(_FOLDED_UTF8)
 _ESCAPE = re.compile(r'\\+([nrtbf"]?)')
+_SHORT_ESCAPE = re.compile(rb'\\(?<!\\\\)\\*+([nrt"])')
+_BLANKS = {b"n": b"\n", b"r": b" ", b"t": b" ", b'"': b'"'}
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "": "\\"}
 _LOOK_ALIKES = dict(zip("‐‑‒–−‘’“”", "-----''''", strict=True))
 _INVISIBLE = re.compile("[\u034f\u3164\ufe00-\ufe0f\U000e0100-\U000e01ef]")
@@ -113,6 +115,11 @@ def unescape(text: bytes) -> str:
     """A piece of a view, without the escapes of any depth."""
     decoded = text.decode(errors="replace")
     return _ESCAPE.sub(lambda escape: _CONTROLS[escape[1]], decoded) if "\\" in decoded else decoded
+
+
+def blank_escapes(text: bytes) -> bytes:
+    """A piece of a view with its line breaks, tabs and quotes as themselves, padded to the same length."""
+    return _SHORT_ESCAPE.sub(lambda escape: _BLANKS[escape[1]].rjust(len(escape[0])), text)
 
 
 def quote(text: str) -> bytes:

@@ -1,8 +1,9 @@
 """Settings of the detectors."""
 
+from pathlib import Path
 from typing import Annotated, Any, Final, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
 
 from schemas.classes import Action
 from schemas.config.base import AnyCase, Section
@@ -38,6 +39,12 @@ def _has_a_letter(name: str) -> str:
     return name
 
 
+def _folder_from_config(model: str, info: ValidationInfo) -> str:
+    folder: Path = (info.context or {}).get("folder", Path.cwd()) / Path(model).expanduser()
+    return str(folder) if model.startswith((".", "~")) or folder.is_dir() else model
+
+
+Model = Annotated[str, AfterValidator(_folder_from_config)]
 Pattern = Annotated[str, AfterValidator(_usable)]
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 FieldName = Annotated[str, StringConstraints(max_length=64), AfterValidator(_has_a_letter)]
@@ -65,4 +72,19 @@ class CustomClass(Section):
 
 
 class Deep(Section):
-    """The deep tier."""
+    """The deep tier, which finds names and places in free text, and subtler injections."""
+
+    pretrained: bool | None = None
+    """Use pretrained models in place of the built-in classifier. Absent: if the `deep` extra is installed."""
+    names_model: Model = "dslim/bert-base-NER"
+    """A BERT token classifier with safetensors weights: its name on the model hub, or a folder such as `./ner`."""
+    encoder_model: Model = "sentence-transformers/all-MiniLM-L6-v2"
+    """Where the sentence encoder is. The shipped head fits only this model, so give a copy of it."""
+    injection_classifier: str | None = Field(None, pattern=r"^[\w.]+:[\w.]+$")
+    """Your own, as `module:function`. It takes a list of sentences and returns a probability for each."""
+    threads: int = Field(1, ge=1, le=256)
+    """For each pretrained model."""
+    max_bytes: int = Field(256 * 1024, ge=1024)
+    """The processors classify a longer payload in part."""
+    max_lag_seconds: float = Field(30, gt=0)
+    """Past this, the processors catch up by reading only each payload's start, with the built-in classifier."""

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from processors.classify.page import SPACE, Page, Rule
+from processors.classify.names import begins_a_name
+from processors.classify.page import SPACE, Memo, Page, Rule
 from processors.classify.rules.roles import KEY_ENDINGS, NAME_ENDINGS, PEOPLE, PERSONAL, Role, words_of
 from processors.classify.rules.secrets import MAX_SECRET_BYTES
 from processors.classify.structure import delimiters
@@ -22,6 +23,10 @@ _SINGLE_QUOTED = re.compile(rb"""[^'"\\]{1,%d}+(?=\\*+')""" % MAX_SECRET_BYTES)
 _NUMBER = re.compile(rb"-?\d[\d.]{0,64}+(?=[,}\]\s\\])")
 _UNQUOTED_SECRET = re.compile(rb"""[^\s"'\\,;&<>`]{1,%d}+""" % MAX_SECRET_BYTES)
 _UNQUOTED_TEXT = re.compile(rb"""(?:[^\s"\\|;&<>(){}\[\]=:]| (?! )){1,240}+""")
+_FIRST_WORDS = re.compile(
+    rb"([A-Za-z\x80-\xff]{2,30}+)(?:, ([A-Za-z\x80-\xff]{2,30}+)|\.? [A-Za-z\x80-\xff])"
+)
+_may_begin_a_name: Memo[bytes, bool] = Memo(lambda word: begins_a_name(word.decode(errors="ignore")))
 _CODE = re.compile(
     r"[A-Za-z_][A-Za-z_]*[)\]}:.]*\Z|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:(?:\.|::|->)[A-Za-z_]\w*)+\W*\Z|[-=:(\[{|*!@?]"
     r"|[a-z]+(?:_[a-z0-9]+)+\W*\Z|(?:password|passwd|pwd|pass|key|token|secret)\d\W*\Z"
@@ -83,8 +88,6 @@ def _unquoted(page: Page, role: Role, start: int, key: bytes, *, in_json: bool) 
 def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> list[Rule]:
     def confirm(page: Page, end: int) -> int | None:
         text = page.text
-        if text[end - 1] not in b":=>":
-            end = max(text.rfind(b":", end - 80 if end > 80 else 0, end) + 1, 1)
         left = page.backwards(end - 1, 128)
         if not (named := _KEY.match(left)):
             return None
@@ -112,10 +115,18 @@ def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> l
             opening = _NEXT_ITEM.match(text, after) if listed and after else None
         return reached
 
+    def confirm_name(page: Page, end: int) -> int | None:
+        # Most fields called `name` name things, which the value's first word shows at little cost.
+        words = _FIRST_WORDS.match(page.text, end - 1)
+        if words and _may_begin_a_name[words[2] or words[1]]:
+            separator = page.text.rfind(b":", 0, end) + 1
+            return confirm(page, separator) if separator > page.resume.get(confirm, 0) else None
+        return None
+
     endings = b"|".join([KEY_ENDINGS, *map(key_pattern, custom_fields)])
     return [
         Rule(rb"""(?i)(?:%b)(?:\\*["']|\*\*)? *[:=]|(?:%b)>""" % (endings, endings), confirm),
-        Rule(rb"""(?i:%b)(?:\\*["'])? ?:\** ?(?:\\*["'])?[A-Z\xc3-\xe9]""" % NAME_ENDINGS, confirm),
+        Rule(rb"""(?i:%b)(?:\\*["'])? ?:\** ?(?:\\*["'])?[A-Z\xc3-\xc5]""" % NAME_ENDINGS, confirm_name),
     ]
 
 

@@ -42,7 +42,10 @@ _WORDS = {
     Label.FILLER: r"numbers?|num|no|nr|nbr|is|was|of|value|n",
 }
 _PATTERNS = {label: re.compile(words) for label, words in _WORDS.items()}
-_BETWEEN_FIELDS = re.compile(rb""".*(?:["'],|, ?\\*["']|,\\+n +\\*["'])""", re.DOTALL)
+# These two read backwards. A key such as `number` leaves it to the key above to say what of.
+_KEY = re.compile(rb'(?:"\\*+)? ?:"\\*+(?!rebmun"|eulav")([\w -]++)"')
+_BETWEEN_FIELDS = re.compile(rb""",["']|["']\\*+(?: ?| ++n\\++),""")
+_CARD_NUMBER = re.compile(rb"(?i)card[ _-]?n(?:um|o\b)")
 _LETTERS = bytes(byte if chr(byte).isalpha() or byte > 127 else 32 for byte in range(256))
 _LAST_HUMP = re.compile(r"(?<=[a-z])[A-Z][a-z]+\Z")
 
@@ -65,22 +68,31 @@ def _label_of(word: bytes) -> Label | None:
 _labels = Memo(_label_of)
 
 
-def label_before(page: Page, position: int) -> Label | None:
-    """The nearest label in the same field. One that rules a number out counts only right beside it."""
-    near = page.before(position, _REACH)
-    if other_field := _BETWEEN_FIELDS.match(near):
-        near = near[other_field.end() :]
+def _label_in(phrase: bytes) -> Label | None:
+    """The last label. One that rules a number out counts only right beside it."""
     beside, card = True, None
-    for word in reversed(near.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_LETTERS).split()):
+    for word in reversed(phrase.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_LETTERS).split()):
         label = _labels[word]
         if label is Label.FILLER:
             continue
         if card:
             return label if label is Label.CARD_NUMBER else card
         if label is Label.CARD:
-            card = Label.CARD_NUMBER if b"card number" in near.lower().replace(b"_", b" ") else label
+            card = Label.CARD_NUMBER if _CARD_NUMBER.search(phrase) else label
         elif label is None or (not beside and label in (Label.ID, Label.OTHER)):
             beside = False
-        elif label is not Label.CARD_NUMBER or b"card" in near.lower() or word.lower().startswith(b"cc"):
+        elif label is not Label.CARD_NUMBER or b"card" in phrase.lower() or word.lower().startswith(b"cc"):
             return label
     return card
+
+
+_by_reversed_key: Memo[bytes, Label | None] = Memo(lambda key: _label_in(key[::-1]))
+
+
+def label_before(page: Page, position: int) -> Label | None:
+    """What the number's field name, or else the nearest words in the same field, call it."""
+    left = page.backwards(position, _REACH)
+    if key := _KEY.match(left):
+        return _by_reversed_key[key[1]]
+    other_field = _BETWEEN_FIELDS.search(left)
+    return _label_in(left[: other_field.start() if other_field else _REACH][::-1])

@@ -63,20 +63,26 @@ def is_phone(number: bytes, least: int = 7) -> bool:
     return least <= len(number.translate(None, _NOT_DIGITS)) <= 15 and not _NOT_A_PHONE.match(number)
 
 
-def _international(page: Page, end: int) -> None:
-    if end <= page.claimed:
-        return
-    text = page.text
-    start = end - 8
-    if not (found := _INTERNATIONAL.match(text, start - 1 if text[start - 1] == 0x28 else start)):
-        return
-    number, start = found[1], found.start()
+def _international_at(page: Page, start: int) -> bool:
+    if not (found := _INTERNATIONAL.match(page.text, start)):
+        return False
+    number = found[1]
     if number[0] == 0x28 and b")" not in number:
         number, start = number[1:], start + 1
+    digits = number.translate(None, _NOT_DIGITS)
+    if not 8 <= len(digits) <= 15 or _NOT_A_PHONE.match(number):
+        return False
     # A plus also marks a sum or a line of a diff, so a doubtful layout must fit its country's plan.
-    doubtful = number[1] == 0x20 or number[1:].isdigit() or len(number) < 12
-    if is_phone(number, 8) and (not doubtful or _can_be_dialled(number.translate(None, _NOT_DIGITS))):
-        page.add_number("phone", "phone.international", start, found.end())
+    doubtful = number[1] == 0x20 or len(number) == len(digits) + 1 or len(number) < 12
+    if doubtful and not _can_be_dialled(digits):
+        return False
+    page.add_number("phone", "phone.international", start, found.end())
+    return True
+
+
+def _international(page: Page, end: int) -> None:
+    if end > page.claimed:
+        _international_at(page, end - 9 if page.text[end - 9] == 0x28 else end - 8)
 
 
 def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, least: int) -> Rule:
@@ -101,20 +107,30 @@ _TO_NUMBER = re.compile(
 _TO_NEXT = re.compile(rb"""\\*+["']?(?:,| or| /|;)(?:\s|\\++n){0,24}+(?:\\*+["'])?(?=[\d+(])""")
 
 
-def _labelled_phone_at(page: Page, start: int, near: bool) -> bool:
+def _phone_at(page: Page, start: int, *, plainly: bool) -> bool:
     found = _LABELLED.match(page.text, start)
     if not found or not is_phone(number := found[1]):
         return False
-    label = label_before(page, start)
-    if label is Label.PHONE and near:
+    if not number.isdigit():
+        sure = True
+    elif plainly:
         sure = number.strip(b"0") != b"" and not (len(number) == 10 and _TIMESTAMP.match(number))
-    elif label in (Label.PHONE, Label.CALL):
-        sure = not number.isdigit() or (len(number) in (10, 11) and not _TIMESTAMP.match(number))
     else:
-        return False
+        sure = len(number) in (10, 11) and not _TIMESTAMP.match(number)
     if sure:
         page.add_number("phone", "phone.labelled", *found.span())
     return sure
+
+
+def _number_at(page: Page, start: int, *, near: bool) -> bool:
+    if page.text[start] == 0x2B and _international_at(page, start):
+        return True
+    label = label_before(page, start)
+    if label is Label.PHONE or label is Label.CALL:
+        return _phone_at(page, start, plainly=near and label is Label.PHONE)
+    if label is Label.SSN:
+        return ssn_at(page, start)
+    return (label is Label.CARD or label is Label.CARD_NUMBER) and card_at(page, start)
 
 
 def _after_label(page: Page, end: int) -> int | None:
@@ -123,9 +139,7 @@ def _after_label(page: Page, end: int) -> int | None:
     reached = None
     while gap and (start := gap.end()) >= page.claimed:
         reached = start
-        if not (
-            card_at(page, start) or ssn_at(page, start) or _labelled_phone_at(page, start, start - end < 28)
-        ):
+        if not _number_at(page, start, near=start - end < 28):
             break
         gap, end = _TO_NEXT.match(page.text, page.claimed), page.claimed
     return reached

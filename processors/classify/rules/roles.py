@@ -125,11 +125,14 @@ PERSONAL = re.compile(rb"(?i)e-?mail|phone|mobile|ssn|birth|\bdob\b|gender|salar
 # For Hyperscan: how the names above end.
 KEY_ENDINGS = (
     rb"(?:first|last|given|family|middle|maiden|sur|fore|vor|nach|\bf|\bl)[ _-]?name|prenom|apellidos?|holder|on_card"
+    rb"|(?:full|real|legal|birth|"
+    + _PEOPLE.replace("|user", "").replace("_?", "[ _]?").encode()
+    + rb")[ _-]?name"
     rb"|street|addr|address|adresse|direccion|(?:street|addr|address|line)[ _-]?\d|address_?line|street_?name"
     rb"|pass|password|passwd|phrase|passcode|pwd|secret|token|credentials?|key_base"
     rb"|(?:api|app|access|secret|private|signing|encryption|master|account|subscription|auth|consumer)[ _-]?key"
 )
-# These hold a person only when the value is capitalized.
+# These hold a person only when the value is a known name.
 NAME_ENDINGS = (
     rb"name|customer|client|patient|employee|contact|person|recipient|guest|passenger|applicant|beneficiary"
 )

@@ -1,0 +1,127 @@
+"""The deep tier: names and places in free text, and injections that no cue settles.
+
+It needs no download. With the `deep` extra installed, pretrained models do the same work better and slower.
+"""
+
+import logging
+import pkgutil
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
+from typing import Final
+
+from processors.classify.deep import entities, judge
+from processors.classify.deep.entities import Entity
+from processors.classify.finding import Finding, Kind
+from processors.classify.page import Page
+from processors.classify.scanner import MAX_FINDINGS, in_code_points, settle
+from processors.classify.view import View, blank_escapes, quote
+from schemas.config.detection import Deep
+from schemas.errors import ConfigError
+
+EXTRA: Final = ("onnx", "onnxruntime", "tokenizers", "safetensors", "huggingface_hub")
+
+log = logging.getLogger(__name__)
+
+# From a quote to the next one that may end a JSON string, if at least two words follow it.
+_PASSAGE = re.compile(
+    rb'"(?=[^"]*?[A-Za-z\x80-\xff][.,:]?(?: |\\++n)[A-Za-z\x80-\xff])((?:[^"]++|"(?!(?:\s|\\++n)*+(?:[,:}\]]|\Z)))*+)'
+)
+_OURS = re.compile(r"\[CUSTOMS-[\w:-]++\]|customs1\.[\w-]++|[\udc80-\udcff]")
+
+
+def wants_models(settings: Deep) -> bool:
+    if settings.pretrained is False:
+        return False
+    installed = all(map(find_spec, EXTRA))
+    if settings.pretrained and not installed:
+        raise ConfigError("deep.pretrained: the models need the extra: pip install 'mcp-customs[deep]'")
+    return installed
+
+
+class DeepScanner:
+    """Safe to share between threads. Building one may download and load models."""
+
+    def __init__(self, settings: Deep) -> None:
+        self._entities: Callable[[str], list[Entity]] = entities.find
+        self._score: judge.Scorer = judge.Lexicon.shipped().score
+        self.pretrained = wants_models(settings) and self._load_models(settings)
+        if settings.injection_classifier:
+            self._score = judge.plugged_in(_resolve(settings.injection_classifier))
+
+    def _load_models(self, settings: Deep) -> bool:
+        from processors.classify.deep import pretrained
+
+        try:
+            tagger = pretrained.Tagger(settings.names_model, settings.threads)
+            head = pretrained.Head.shipped(pretrained.Encoder(settings.encoder_model, settings.threads))
+        except ConfigError as error:
+            if settings.model_fields_set & {"pretrained", "names_model", "encoder_model"}:
+                raise
+            log.warning("%s. Using the built-in classifier", error)
+            return False
+        self._entities, self._score = tagger.find, head.score
+        return True
+
+    def scan_json(self, raw: bytes, kind: Kind = "result") -> list[Finding]:
+        """Findings that `splice` accepts. The message may be cut short."""
+        view = View(raw)
+        page = Page(view.text, kind, MAX_FINDINGS, view)
+        # Results often say everything twice, as text and as structured content.
+        read: dict[bytes, list[Entity]] = {}
+        for start, passage in passages(view.text):
+            if passage not in read:
+                read[passage] = self._read(passage, kind)
+            for cls, rule, first, last in read[passage]:
+                page.add_anywhere(cls, rule, start + first, start + last)
+        return settle(page)
+
+    def scan_text(self, text: str, kind: Kind = "result") -> list[Finding]:
+        """What `scan_json` finds in this text as a JSON string, with offsets in code points."""
+        raw = quote(text)
+        return in_code_points(raw, self.scan_json(raw, kind))
+
+    def _read(self, passage: bytes, kind: Kind) -> list[Entity]:
+        """With offsets in the passage's bytes."""
+        text = blank_escapes(passage).decode(errors="surrogateescape")
+        found = self._entities(_OURS.sub(lambda ours: " " * len(ours[0]), text))
+        if found and not text.isascii():
+            found = list(_in_bytes(text, found))
+        spans = judge.injected(passage, self._score, description=kind == "description")
+        return found + [Entity("injection", "injection.model", *span) for span in spans]
+
+
+def passages(text: bytes) -> Iterator[tuple[int, bytes]]:
+    """The free text of a view, and where each piece starts."""
+    return ((found.start(1), found[1].rstrip(b"\\")) for found in _PASSAGE.finditer(text))
+
+
+def _in_bytes(text: str, found: Sequence[Entity]) -> Iterator[Entity]:
+    offsets, previous = {0: 0}, 0
+    for point in sorted({point for entity in found for point in entity[2:]}):
+        offsets[point] = offsets[previous] + len(text[previous:point].encode(errors="surrogateescape"))
+        previous = point
+    return (entity._replace(start=offsets[entity.start], end=offsets[entity.end]) for entity in found)
+
+
+def _resolve(name: str) -> Callable[[list[str]], Sequence[float]]:
+    try:
+        classifier: Callable[[list[str]], Sequence[float]] = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(f"deep.injection_classifier: cannot load {name}: {error}") from None
+    return classifier
+
+
+def beyond(inline: Sequence[Finding], deep: Sequence[Finding]) -> list[Finding]:
+    """The deep findings that overlap no inline finding of their class. Both lists are in order."""
+    by_class: dict[str, list[Finding]] = {}
+    for finding in inline:
+        by_class.setdefault(finding.cls, []).append(finding)
+
+    def known(finding: Finding) -> bool:
+        same = by_class.get(finding.cls, [])
+        before = bisect_left(same, finding.end, key=lambda other: other.start)
+        return before > 0 and same[before - 1].end > finding.start
+
+    return [finding for finding in deep if not known(finding)]
