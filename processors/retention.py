@@ -36,7 +36,8 @@ class Expiry:
     def _old_enough(self, limit: int, trust: Trust) -> list[Checkpoint]:
         rows = self._store.query(
             """SELECT argMax(signed, (seq, -toUnixTimestamp64Micro(time))) AS signed
-            FROM checkpoints JOIN (SELECT chain, min(seq) AS oldest FROM records GROUP BY chain) AS r USING chain
+            FROM checkpoints
+            JOIN (SELECT chain, min(seq) AS oldest FROM records GROUP BY chain) AS r USING chain
             WHERE toUnixTimestamp64Micro(time) <= {limit:Int64} AND seq >= oldest GROUP BY chain""",
             {"limit": limit},
         )
@@ -73,6 +74,12 @@ class Expiry:
                 SELECT * FROM {{database:Identifier}}.records
                 WHERE call_id <= {{last:String}} AND NOT ({expired})
             ) {derivation("summaries")}""",
+            cut,
+        )
+        store.command(
+            f"""ALTER TABLE classified DELETE WHERE call_id IN (
+                SELECT call_id FROM {{database:Identifier}}.records
+                WHERE {expired} AND kind = 'classified')""",
             cut,
         )
         for table in ("fingerprints", "bodies", "records"):

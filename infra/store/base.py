@@ -1,7 +1,7 @@
 """What every caller sees of the store, wherever it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from schemas.errors import CustomsError
@@ -27,9 +27,12 @@ class Store(ABC):
 
     @abstractmethod
     def blocks(
-        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False
+        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False, limited: bool = False
     ) -> Generator[Columns, None, None]:
-        """The result a block at a time, in bounded memory. With `binary`, strings stay bytes."""
+        """The result a block at a time, in bounded memory. With `binary`, strings stay bytes.
+
+        `limited` is for a query that a person typed: it may not write, and its time and memory are bounded.
+        """
 
     @abstractmethod
     def insert(self, table: str, columns: Columns) -> None:
@@ -39,12 +42,10 @@ class Store(ABC):
     def command(self, sql: str, parameters: Parameters | None = None) -> None:
         """Run a statement that has no result. A mutation has finished when this returns."""
 
-    @abstractmethod
-    def text(self, sql: str, settings: Parameters | None = None) -> str:
-        """The result as ClickHouse formats it: tab-separated, unless the statement names a format."""
-
-    def stream(self, sql: str, parameters: Parameters | None = None) -> Iterator[Row]:
-        for block in self.blocks(sql, parameters):
+    def stream(
+        self, sql: str, parameters: Parameters | None = None, *, limited: bool = False
+    ) -> Generator[Row, None, None]:
+        for block in self.blocks(sql, parameters, limited=limited):
             for values in zip(*block.values(), strict=True):
                 yield dict(zip(block, values, strict=True))
 

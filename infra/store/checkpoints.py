@@ -16,11 +16,7 @@ def save(store: Store, checkpoints: Sequence[Checkpoint]) -> None:
 
 def newest(store: Store) -> list[str]:
     """Each chain's checkpoint of the greatest rank, not yet verified."""
-    rows = store.query(
-        """SELECT argMax(signed, (role = 'final', time, role != 'anchor')) AS signed FROM checkpoints
-        WHERE (chain, seq) IN (SELECT chain, max(seq) FROM checkpoints GROUP BY chain) GROUP BY chain"""
-    )
-    return [row["signed"] for row in rows]
+    return [row["signed"] for row in store.stream("SELECT signed FROM chains ORDER BY chain")]
 
 
 def folder(config: Config) -> Path:

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 import clickhouse_connect
 import urllib3
+from clickhouse_connect import common
 from clickhouse_connect.datatypes.base import ClickHouseType
 from clickhouse_connect.datatypes.registry import get_from_name
 from clickhouse_connect.driver import Client, httputil
@@ -32,6 +33,8 @@ SETTINGS: Final = {
     "optimize_move_to_prewhere_if_final": 1,
 }
 
+LIMITS: Final = {"max_execution_time": 300, "max_memory_usage": 2 * 1024**3, "readonly": 2}
+
 # By name in ClickHouse's ErrorCodes.cpp. Each describes the server's state, and not the statement.
 _PASSING: Final = frozenset(
     """ABORTED ALL_CONNECTION_TRIES_FAILED CANNOT_CREATE_DIRECTORY CANNOT_CREATE_FILE CANNOT_FSYNC
@@ -44,6 +47,8 @@ _BAD_CREDENTIALS: Final = frozenset({"AUTHENTICATION_FAILED", "REQUIRED_PASSWORD
 
 # Its warnings repeat the errors that are raised here, and may quote a statement's parameters.
 logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
+# A read-only account may not change settings, and needs none of ours.
+common.set_setting("invalid_setting_action", "drop")
 
 
 class Driver(Store):
@@ -56,12 +61,14 @@ class Driver(Store):
         self._migrated = False
 
     def blocks(
-        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False
+        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False, limited: bool = False
     ) -> Generator[Columns, None, None]:
         formats = {"String": "bytes"} if binary else None
         with (
             self._client() as client,
-            client.query_column_block_stream(sql, dict(parameters or {}), query_formats=formats) as stream,
+            client.query_column_block_stream(
+                sql, dict(parameters or {}), settings=dict(LIMITS) if limited else None, query_formats=formats
+            ) as stream,
         ):
             names = stream.source.column_names  # type: ignore[attr-defined]
             for block in stream:
@@ -82,18 +89,12 @@ class Driver(Store):
         with self._client() as client:
             client.command(sql, dict(parameters or {}))
 
-    def text(self, sql: str, settings: Parameters | None = None) -> str:
-        with self._client(keep=not settings) as client:  # `readonly` cannot be taken back
-            for name, value in (settings or {}).items():
-                client.set_client_setting(name, value)
-            return client.raw_query(sql).decode(errors="replace")
-
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
     @contextlib.contextmanager
-    def _client(self, keep: bool = True) -> Iterator[Client]:
+    def _client(self) -> Iterator[Client]:
         client, reusable = None, False
         try:
             try:
@@ -105,7 +106,7 @@ class Driver(Store):
                     self._migrated = True
                 client.database = self._database
             yield client
-            reusable = keep and len(self._idle) < IDLE_CLIENTS
+            reusable = len(self._idle) < IDLE_CLIENTS
         except (ClickHouseError, urllib3.exceptions.HTTPError, OSError) as error:
             raise self._explained(error) from None
         finally:

@@ -81,10 +81,10 @@ class Embedded(Store):
                     store._release()
 
     def blocks(
-        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False
+        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False, limited: bool = False
     ) -> Generator[Columns, None, None]:
         with self._reach() as store:
-            yield from store.blocks(sql, parameters, binary=binary)
+            yield from store.blocks(sql, parameters, binary=binary, limited=limited)
 
     def insert(self, table: str, columns: Columns) -> None:
         with self._reach() as store:
@@ -93,10 +93,6 @@ class Embedded(Store):
     def command(self, sql: str, parameters: Parameters | None = None) -> None:
         with self._reach() as store:
             store.command(sql, parameters)
-
-    def text(self, sql: str, settings: Parameters | None = None) -> str:
-        with self._reach() as store:
-            return store.text(sql, settings)
 
     @contextlib.contextmanager
     def _serving(self) -> Iterator[None]:

@@ -102,18 +102,16 @@ class Remote(Store):
         self._channel.close()
 
     def blocks(
-        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False
+        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False, limited: bool = False
     ) -> Generator[Columns, None, None]:
-        return (block for block in self._ask("blocks", sql, parameters, binary=binary) if block is not None)
+        replies = self._ask("blocks", sql, parameters, binary=binary, limited=limited)
+        return (block for block in replies if block is not None)
 
     def insert(self, table: str, columns: Columns) -> None:
         next(self._ask("insert", table, columns))
 
     def command(self, sql: str, parameters: Parameters | None = None) -> None:
         next(self._ask("command", sql, parameters))
-
-    def text(self, sql: str, settings: Parameters | None = None) -> str:
-        return str(next(self._ask("text", sql, settings)))
 
     def _ask(self, name: str, *arguments: Any, **options: Any) -> Iterator[Any]:
         try:

@@ -31,7 +31,7 @@ SETTINGS index_granularity = 1024, fsync_after_insert = 1, fsync_part_directory 
     min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 1, cleanup_delay_period = 1,
     max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 0;
 
--- Every batch is signed. Of those checkpoints, the last in each minute and in each run of 1,024 records
+-- Every batch is signed. Of those checkpoints, the last in each second and in each run of 1,024 records
 -- stays. An idle chain's checkpoint replaces the idle one before it.
 CREATE TABLE IF NOT EXISTS checkpoints (
     chain LowCardinality(String),
@@ -41,7 +41,7 @@ CREATE TABLE IF NOT EXISTS checkpoints (
     signed String CODEC(ZSTD(3))
 )
 ENGINE = ReplacingMergeTree(seq)
-ORDER BY (chain, intDiv(seq, 1024), role, if(role = 'idle', 0, toRelativeMinuteNum(time)))
+ORDER BY (chain, intDiv(seq, 1024), role, if(role = 'idle', 0, toUnixTimestamp(time)))
 SETTINGS index_granularity = 1024, fsync_after_insert = 1, fsync_part_directory = 1,
     min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 1, cleanup_delay_period = 1,
     max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 0;
@@ -163,6 +163,28 @@ ARRAY JOIN arrayDistinct(arrayFlatten(arrayMap(
     JSONExtract(body, 'findings', 'Array(Tuple(cls String, action String, fingerprints Array(String)))')
 ))) AS found
 WHERE length(found.1) = 16;
+
+-- How far the deep tier has read each source.
+CREATE TABLE IF NOT EXISTS classified (
+    source LowCardinality(String),
+    first UInt64 CODEC(Delta, ZSTD(1)),
+    last UInt64 CODEC(Delta, ZSTD(1)),
+    call_id String CODEC(ZSTD(1))
+)
+ENGINE = ReplacingMergeTree
+ORDER BY (source, last, first, call_id)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    old_parts_lifetime = 1, cleanup_delay_period = 1, max_cleanup_delay_period = 5,
+    cleanup_delay_period_random_add = 0;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS derive_classified TO classified AS
+SELECT
+    JSONExtractString(record, 'source') AS source,
+    JSONExtractUInt(record, 'first') AS first,
+    JSONExtractUInt(record, 'last') AS last,
+    call_id
+FROM records
+WHERE kind = 'classified';
 
 -- The columns of schemas.alerts.Alert. Read with FINAL: of an id's rows, the highest count wins.
 CREATE TABLE IF NOT EXISTS alerts (

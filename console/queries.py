@@ -1,0 +1,272 @@
+"""The questions that the commands and the web console ask of the store."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, Final
+
+import orjson
+
+from infra.store import Row, Store
+from schemas.chain import GENESIS
+
+PAGE_CALLS: Final = 50_000
+MAX_CALL_EVENTS: Final = 500
+MAX_SIGHTINGS: Final = 10_000
+
+_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK: Final = timedelta(microseconds=1)
+_CONDITIONS: Final = {
+    "since": "time >= fromUnixTimestamp64Micro({since:Int64})",
+    "until": "time <= fromUnixTimestamp64Micro({until:Int64})",
+    "cls": "(has(argument_classes, {cls:String}) OR has(result_classes, {cls:String})"
+    " OR has(deep_classes, {cls:String}))",
+}
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _TICK
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Which calls. Each field but the first three must equal the column of its name. Times are inclusive."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+    cls: str | None = None  # a class found in either direction, by either tier
+    call_id: str | None = None
+    person: str | None = None
+    agent: str | None = None
+    route: str | None = None
+    server: str | None = None
+    method: str | None = None
+    target: str | None = None
+    decision: str | None = None
+    rule: str | None = None
+    outcome: str | None = None
+    trace_id: str | None = None
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        given = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return {
+            name: microseconds(value) if isinstance(value, datetime) else value
+            for name, value in given
+            if value is not None
+        }
+
+    @property
+    def sql(self) -> str:
+        """A condition on the `calls` view. Its values are in `parameters`."""
+        conditions = (_CONDITIONS.get(name, f"{name} = {{{name}:String}}") for name in self.parameters)
+        return " AND ".join(conditions) or "1"
+
+
+def calls(store: Store, which: Filter, limit: int | None = None) -> Iterator[Row]:
+    """Audit rows, oldest first, in bounded memory. With a limit, the most recent ones."""
+    surplus = 0
+    if limit is not None:
+        which = _narrowed(store, which, limit)
+        surplus = max(0, count(store, which) - limit)
+    starts = store.query(
+        f"""SELECT min(second) AS start FROM (
+            SELECT second, sum(size) OVER (ORDER BY second) AS total FROM (
+                SELECT toStartOfSecond(time) AS second, count() AS size
+                FROM calls WHERE {which.sql} GROUP BY second)
+        ) GROUP BY intDiv(total, {PAGE_CALLS}) ORDER BY start""",
+        which.parameters,
+    )
+    bounds = [row["start"] for row in starts[1:]]
+    pages = zip([which.since, *bounds], [*(bound - _TICK for bound in bounds), which.until], strict=True)
+    rows = (
+        row for since, until in pages for row in _audit_rows(store, replace(which, since=since, until=until))
+    )
+    return itertools.islice(rows, surplus, None)
+
+
+def count(store: Store, which: Filter) -> int:
+    return int(store.value(f"SELECT count() FROM calls WHERE {which.sql}", which.parameters))
+
+
+def page(store: Store, which: Filter, limit: int, before: tuple[datetime, str] | None = None) -> list[Row]:
+    """Rows of the `calls` view, newest first. `before` is the last page's last (time, call_id)."""
+    condition, cursor = "1", {}
+    if before:
+        which = replace(which, until=min(which.until or before[0], before[0]))
+        condition = "(time < fromUnixTimestamp64Micro({at:Int64}) OR call_id < {after:String})"
+        cursor = {"at": microseconds(before[0]), "after": before[1]}
+    which = _narrowed(store, which, limit, condition, cursor)
+    query = f"""SELECT * FROM calls WHERE {which.sql} AND {condition}
+        ORDER BY time DESC, call_id DESC LIMIT {limit:d}"""
+    return store.query(query, which.parameters | cursor)
+
+
+def call(store: Store, call_id: str) -> Row | None:
+    """One audit row."""
+    return next(iter(_audit_rows(store, Filter(call_id=call_id))), None)
+
+
+def _narrowed(
+    store: Store, which: Filter, limit: int, condition: str = "1", values: Row | None = None
+) -> Filter:
+    """The same filter, from the time of its nth newest call. Finding that reads only the filter's columns."""
+    since = store.value(
+        f"""SELECT minOrNull(time) FROM (
+            SELECT time FROM calls WHERE {which.sql} AND {condition} ORDER BY time DESC LIMIT {limit:d})""",
+        which.parameters | (values or {}),
+    )
+    return replace(which, since=since or datetime.now(UTC) + timedelta(days=36_500))
+
+
+def _audit_rows(store: Store, which: Filter) -> list[Row]:
+    """Rows of the `calls` view, with the link of each call's first event and how far the deep tier got."""
+    chosen, values = f"calls WHERE {which.sql}", which.parameters
+    rows = store.query(f"SELECT * FROM {chosen} ORDER BY time, call_id", values)
+    if not rows:
+        return rows
+    positions = f"(chain, seq) IN (SELECT chain, arrayJoin([seq, toUInt64(seq - 1)]) FROM {chosen})"
+    links = {
+        (chain, seq): link
+        for block in store.blocks(
+            f"""SELECT chain, seq, lower(hex(hash)) AS link FROM records WHERE {positions}
+            UNION ALL
+            SELECT chain, seq, JSONExtractString(JSONExtractString(signed, 'statement'), 'link')
+            FROM checkpoints WHERE role = 'anchor'""",
+            values,
+        )
+        for chain, seq, link in zip(*block.values(), strict=True)
+    }
+    ids = [row["call_id"] for row in rows]
+    read = _read_by_deep_tier(store, chosen, values | {"lowest": min(ids), "highest": max(ids)})
+    for row in rows:
+        chain, seq, (some, every) = row["chain"], row["seq"], read.get(row["call_id"], (False, False))
+        row["prev_hash"] = links.get((chain, seq - 1), GENESIS.hex())
+        row["hash"] = links.get((chain, seq), "")
+        cut = row.pop("deep_cut")
+        row["classified"] = "full" if every and not cut else "partial" if some else "pending"
+    return rows
+
+
+def _read_by_deep_tier(store: Store, chosen: str, values: Row) -> dict[str, tuple[bool, bool]]:
+    """For each call, whether the deep tier has read some of its events, and whether it has read all."""
+    found = store.blocks(
+        f"""WITH theirs AS (
+            SELECT call_id, toString(chain) AS chain, seq FROM records
+            WHERE call_id BETWEEN {{lowest:String}} AND {{highest:String}}
+                AND call_id IN (SELECT call_id FROM {chosen}) AND kind IN ('call', 'message', 'close'))
+        SELECT call_id, max(seq < reach), min(seq < reach) FROM theirs
+        ASOF LEFT JOIN (
+            SELECT toString(c.chain) AS chain, r.first AS first,
+                max(r.last + 1) OVER (PARTITION BY c.chain ORDER BY r.first) AS reach
+            FROM classified AS r JOIN chains AS c ON c.source = r.source
+            WHERE r.last >= (SELECT min(seq) FROM theirs) AND r.first <= (SELECT max(seq) FROM theirs)
+        ) AS ranges ON theirs.chain = ranges.chain AND theirs.seq >= ranges.first
+        GROUP BY call_id""",
+        values,
+    )
+    return {id_: (some, every) for block in found for id_, some, every in zip(*block.values(), strict=True)}
+
+
+def call_events(store: Store, call_id: str) -> list[Row]:
+    """The first events of a call, a span or any other id, in order. This is the way to show a payload.
+
+    Each is its record, with `chain`, `seq`, `hash`, `findings`, `erased` and `payload`, in which the deep
+    tier's findings are masked too.
+    """
+    theirs = f"""SELECT chain, seq, hash, record FROM events WHERE call_id = {{call:String}}
+        ORDER BY n, kind, chain, seq LIMIT 1 BY n, kind LIMIT {MAX_CALL_EVENTS}"""
+    positions = f"(chain, seq) IN (SELECT chain, seq FROM ({theirs}))"
+    stored = store.query(f"SELECT chain, seq, body FROM bodies WHERE {positions}", {"call": call_id})
+    bodies = {(row["chain"], row["seq"]): _object(row["body"]) for row in stored}
+    shown = []
+    for row in store.query(theirs, {"call": call_id}):
+        record, body = _object(row.pop("record")), bodies.get((row["chain"], row["seq"]))
+        erased, body = body is None and "body" in record, body or {}
+        shown.append(
+            {
+                **record,
+                **row,
+                "erased": erased,
+                "payload": body.get("payload", ""),
+                "findings": body.get("findings", []),
+            }
+        )
+    # At the limit, the last number's deep findings may have been left out.
+    if len(shown) == MAX_CALL_EVENTS:
+        shown = [event for event in shown if event["n"] != shown[-1]["n"]]
+    deep = {event["n"]: event["findings"] for event in shown if event["kind"] == "deep"}
+    for event in shown:
+        event["payload"] = masked(event["payload"], deep.get(event["n"], ()))
+    return shown
+
+
+def masked(payload: str, deep_findings: Iterable[Row]) -> str:
+    from processors.classify import marker
+
+    spans = sorted(
+        (start, -end, found["cls"]) for found in deep_findings for start, end in found.get("spans", ())
+    )
+    pieces, done = [], 0
+    for start, negated_end, cls in spans:
+        if -negated_end > done:
+            pieces += [payload[done:start], marker(cls)]
+            done = -negated_end
+    return "".join([*pieces, payload[done:]])
+
+
+def _object(text: str) -> Row:
+    try:
+        return dict(orjson.loads(text))
+    except (ValueError, TypeError):
+        return {}  # damage, which verification reports
+
+
+def lineage(
+    store: Store, person: str, since: datetime | None = None, until: datetime | None = None
+) -> Iterator[Row]:
+    """Rows of the `lineage` view: one person's calls in time order, each with the decision behind it."""
+    which = Filter(since, until, person=person)
+    return store.stream(f"SELECT * FROM lineage WHERE {which.sql} ORDER BY time, call_id", which.parameters)
+
+
+def flows(store: Store, fingerprint_keys: Iterable[bytes], value: str, which: Filter) -> list[Row]:
+    """The most recent sightings of a value, in time order. The value itself never reaches the store.
+
+    Each has its call's columns, `direction` (`sent` or `returned`), `class` and `action`. One that was sent
+    also has `from_call`, `from_route` and `from_target`: where the same person last got the value.
+    """
+    from processors.classify import fingerprint
+
+    rows = store.query(
+        f"""WITH
+            sightings AS (
+                SELECT DISTINCT chain, seq, class, action FROM fingerprints
+                WHERE fingerprint IN (SELECT toFixedString(unhex(arrayJoin({{prints:Array(String)}})), 8))),
+            holders AS (
+                SELECT chain, seq, call_id, multiIf(
+                    kind = 'findings', JSONExtractString(record, 'step') = 'arguments',
+                    kind = 'deep', JSONExtractUInt(record, 'n') = 0,
+                    kind = 'call') AS sent
+                FROM records WHERE (chain, seq) IN (SELECT chain, seq FROM sightings))
+        SELECT DISTINCT
+            c.call_id AS call_id, time, person, agent, route, server, method, target, decision, outcome,
+            if(sent, 'sent', 'returned') AS direction, class, action
+        FROM (SELECT call_id, sent, class, action FROM holders JOIN sightings USING (chain, seq)) AS seen
+        JOIN (
+            SELECT * FROM calls WHERE call_id IN (
+                SELECT call_id FROM records WHERE (chain, seq) IN (SELECT chain, seq FROM sightings)
+            ) AND {which.sql}
+        ) AS c ON c.call_id = seen.call_id
+        ORDER BY time DESC, call_id DESC, direction, class, action LIMIT {MAX_SIGHTINGS}""",
+        which.parameters | {"prints": [fingerprint(key, value) for key in fingerprint_keys]},
+    )
+    sources: dict[str, Row] = {}
+    for row in reversed(rows):
+        source = sources.get(row["person"], {}) if row["direction"] == "sent" else {}
+        row.update({f"from_{name}": source.get(name, "") for name in ("route", "target")})
+        row["from_call"] = source.get("call_id", "")
+        if row["direction"] == "returned":
+            sources[row["person"]] = row
+    return rows[::-1]
