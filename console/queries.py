@@ -242,10 +242,10 @@ def flows(store: Store, fingerprint_keys: Iterable[bytes], value: str, which: Fi
     rows = store.query(
         f"""WITH
             sightings AS (
-                SELECT DISTINCT chain, seq, class, action FROM fingerprints
+                SELECT DISTINCT chain, seq, class, action, call_id FROM fingerprints
                 WHERE fingerprint IN (SELECT toFixedString(unhex(arrayJoin({{prints:Array(String)}})), 8))),
             holders AS (
-                SELECT chain, seq, call_id, multiIf(
+                SELECT chain, seq, multiIf(
                     kind = 'findings', JSONExtractString(record, 'step') = 'arguments',
                     kind = 'deep', JSONExtractUInt(record, 'n') = 0,
                     kind = 'call') AS sent
@@ -254,11 +254,8 @@ def flows(store: Store, fingerprint_keys: Iterable[bytes], value: str, which: Fi
             c.call_id AS call_id, time, person, agent, route, server, method, target, decision, outcome,
             if(sent, 'sent', 'returned') AS direction, class, action
         FROM (SELECT call_id, sent, class, action FROM holders JOIN sightings USING (chain, seq)) AS seen
-        JOIN (
-            SELECT * FROM calls WHERE call_id IN (
-                SELECT call_id FROM records WHERE (chain, seq) IN (SELECT chain, seq FROM sightings)
-            ) AND {which.sql}
-        ) AS c ON c.call_id = seen.call_id
+        JOIN (SELECT * FROM calls WHERE call_id IN (SELECT call_id FROM sightings) AND {which.sql}) AS c
+            ON c.call_id = seen.call_id
         ORDER BY time DESC, call_id DESC, direction, class, action LIMIT {MAX_SIGHTINGS}""",
         which.parameters | {"prints": [fingerprint(key, value) for key in fingerprint_keys]},
     )

@@ -17,14 +17,12 @@ SWEEP_EVERY_US: Final = 3_600_000_000
 RULES_PER_STATEMENT: Final = 500
 PARTS_WAIT_SECONDS: Final = 120
 
-_COVERED: Final = """(chain, seq) IN (
-    SELECT chain, seq FROM {database:Identifier}.records WHERE call_id IN {calls:Array(String)} OR (
-        person IN {persons:Array(String)}
-        AND call_id < {bounds:Array(String)}[indexOf({persons:Array(String)}, person)]))"""
+_COVERED: Final = """call_id IN {calls:Array(String)} OR (
+    person IN {persons:Array(String)}
+    AND call_id < {bounds:Array(String)}[indexOf({persons:Array(String)}, person)])"""
 
 
-def _selections(store: Store, rules: Erasures) -> Iterator[Parameters]:
-    database = store.value("SELECT currentDatabase()")  # a mutation does not run in the session's database
+def _selections(rules: Erasures) -> Iterator[Parameters]:
     calls, persons = iter(rules.calls), iter(rules.persons)
     while True:
         some_calls, some_persons = (
@@ -33,19 +31,19 @@ def _selections(store: Store, rules: Erasures) -> Iterator[Parameters]:
         if not (some_calls or some_persons):
             return
         bounds = [rules.persons[person][0] for person in some_persons]
-        yield {"database": database, "calls": some_calls, "persons": some_persons, "bounds": bounds}
+        yield {"calls": some_calls, "persons": some_persons, "bounds": bounds}
 
 
 def covered_bodies(store: Store, rules: Erasures) -> int:
     query = f"SELECT uniqExact(chain, seq) FROM bodies WHERE {_COVERED}"
-    return sum(store.value(query, selection) for selection in _selections(store, rules))
+    return sum(store.value(query, selection) for selection in _selections(rules))
 
 
 def purge(store: Store, rules: Erasures) -> None:
     """Store the rules, then delete what they cover. Old parts may hold it for a few seconds more."""
     stored = {row["signed"] for row in store.stream("SELECT signed FROM erasures")}
     store.insert("erasures", {"signed": sorted(rules.signed - stored)})
-    for selection in _selections(store, rules):
+    for selection in _selections(rules):
         for table in ("fingerprints", "bodies"):
             if store.value(f"SELECT 1 FROM {table} WHERE {_COVERED} LIMIT 1", selection):
                 store.command(f"ALTER TABLE {table} DELETE WHERE {_COVERED}", selection)

@@ -74,7 +74,7 @@ class _Batch:
     """What a batch will write. The ledger's own state changes only once all of it is stored."""
 
     records: list[tuple[str, int, bytes, bytes, str, str, str]] = field(default_factory=list)
-    bodies: list[tuple[str, int, bytes]] = field(default_factory=list)
+    bodies: list[tuple[str, int, bytes, str, str]] = field(default_factory=list)
     to_sign: list[tuple[Head, Role]] = field(default_factory=list)
     alerts: list[Outgoing] = field(default_factory=list)
 
@@ -121,7 +121,7 @@ class Ledger:
         heads = {source: self._chain(run, batch) for source, run in by_source.items()}
         # In this order, a body always has its record, and a checkpoint has both.
         self._insert("records", "chain seq hash record call_id kind person", batch.records)
-        self._insert("bodies", "chain seq body", batch.bodies)
+        self._insert("bodies", "chain seq body call_id person", batch.bodies)
         self._last_batch = self._clock()
         signed = self._sign(batch.to_sign)
         self._heads |= heads
@@ -171,7 +171,7 @@ class Ledger:
             call, kind, person = fields.get("call", ""), fields["kind"], fields.get("person", "")
             batch.records.append((chain, seq, previous, record, call, kind, person))
             if body and not (erased.signed and erased.covering(call, person)):
-                batch.bodies.append((chain, seq, body))
+                batch.bodies.append((chain, seq, body, call, person))
             if kind == "unreadable":
                 unreadable.append(seq)
             elif kind == "erasure":
@@ -259,14 +259,19 @@ class Ledger:
             if last.role == "head" and current[last.source] != chain:
                 newest[chain] = last.reissue(self._signer, role="final")
                 issued.append(newest[chain])
+        # A replay that reaches a chain's newest checkpoint issues it again: the first attempt may have
+        # stopped before it was kept, or the store may have lost it.
+        for head, _ in heads:
+            if head.chain not in newest and head == Head.at(known := self._newest[head.chain]):
+                newest[head.chain] = known
+                issued.append(known)
         checkpoints.save(self._store, issued)
         for each in newest.values():
             if not self._config.kafka:
                 checkpoints.keep_on_disk(self._config, each)
             self._learn(each)
-        # Also after a replay, in case the first attempt stopped before it had published them.
-        published = {head.chain: self._newest[head.chain] for head, _ in heads if self._config.kafka}
-        return [Outgoing(Topic.CHECKPOINTS, chain, each.signed.encode()) for chain, each in published.items()]
+        published = newest.values() if self._config.kafka else ()
+        return [Outgoing(Topic.CHECKPOINTS, each.chain, each.signed.encode()) for each in published]
 
     def _refresh(self) -> None:
         for signed in (*checkpoints.newest(self._store), *checkpoints.kept_on_disk(self._config)):

@@ -15,6 +15,7 @@ from schemas.migrations import derivation
 
 # Deleting rewrites the parts that it touches.
 EXPIRE_EVERY_US: Final = DAY_US
+MAX_FUTURE_IDS: Final = 2000
 
 
 class Expiry:
@@ -24,9 +25,9 @@ class Expiry:
         self._due = 0
 
     def tick(self, now: int, signer: Signer, trust: Trust) -> list[Outgoing]:
-        while self._announced:
-            self._cut(self._announced[-1])
-            self._announced.pop()
+        if self._announced:
+            self._cut(self._announced)
+            self._announced = []
         if self._days and now >= self._due:
             cuts = self._old_enough(now - self._days * DAY_US, trust)
             self._announced = [each.reissue(signer, role="anchor") for each in cuts]
@@ -58,36 +59,25 @@ class Expiry:
         record["call"] = f"{anchor.time // 1000:012x}{sha256(anchor.link.encode()).hexdigest()[:20]}"
         return Outgoing(Topic.EVENTS, "", events.encode(record))
 
-    def _cut(self, anchor: Checkpoint) -> None:
-        store, expired = self._store, "chain = {chain:String} AND seq <= {seq:UInt64}"
-        cut = {"chain": anchor.chain, "seq": anchor.seq, "database": store.value("SELECT currentDatabase()")}
-        summarized = f"{expired} AND kind IN ('call', 'message', 'close', 'deep', 'model')"
-        cut["last"] = store.value(f"SELECT max(call_id) FROM records WHERE {summarized}", cut)
-        checkpoints.save(store, [anchor])
-        calls = f"SELECT call_id FROM {{database:Identifier}}.records WHERE {summarized}"
-        store.command(
-            f"ALTER TABLE summaries DELETE WHERE call_id <= {{last:String}} AND call_id IN ({calls})", cut
+    def _cut(self, anchors: list[Checkpoint]) -> None:
+        # These are our own signed values, so they may stand in SQL.
+        expired = " OR ".join(f"(chain = '{each.chain}' AND seq <= {each.seq:d})" for each in anchors)
+        store, signed = self._store, max(each.time for each in anchors)
+        # A call may have events on both sides of the cut, so the derived rows of all calls as old as these
+        # are made again. An id from the future is named alone, so that it does not take the rest with it.
+        [values] = store.query(
+            f"""SELECT currentDatabase() AS database, maxIf(call_id, call_id <= {{now:String}}) AS last,
+                groupUniqArrayIf({MAX_FUTURE_IDS})(call_id, call_id > {{now:String}}) AS future
+            FROM records WHERE {expired}""",
+            {"now": f"{(signed + DAY_US) // 1000:012x}"},
         )
-        # A call may have events on both sides of the cut.
-        store.command(
-            f"""INSERT INTO summaries WITH records AS (
-                SELECT * FROM {{database:Identifier}}.records
-                WHERE call_id <= {{last:String}} AND NOT ({expired})
-            ) {derivation("summaries")}""",
-            cut,
-        )
-        store.command(
-            f"""ALTER TABLE classified DELETE WHERE call_id IN (
-                SELECT call_id FROM {{database:Identifier}}.records
-                WHERE {expired} AND kind = 'classified')""",
-            cut,
-        )
+        affected = "(call_id <= {last:String} OR call_id IN {future:Array(String)})"
+        remaining = f"SELECT * FROM {{database:Identifier}}.records WHERE {affected} AND NOT ({expired})"
+        checkpoints.save(store, anchors)
+        for table in ("summaries", "classified"):
+            store.command(f"ALTER TABLE {table} DELETE WHERE {affected}", values)
+            store.command(f"INSERT INTO {table} WITH records AS ({remaining}) {derivation(table)}", values)
+        store.command(f"ALTER TABLE alerts DELETE WHERE toUnixTimestamp64Micro(last_time) < {signed:d}")
         for table in ("fingerprints", "bodies", "records"):
-            store.command(f"ALTER TABLE {table} DELETE WHERE {expired}", cut)
-        store.command(
-            "ALTER TABLE checkpoints DELETE WHERE chain = {chain:String} AND seq < {seq:UInt64}", cut
-        )
-        store.command(
-            "ALTER TABLE alerts DELETE WHERE toUnixTimestamp64Micro(last_time) < {time:Int64}",
-            {"time": anchor.time},
-        )
+            store.command(f"ALTER TABLE {table} DELETE WHERE {expired}")
+        store.command(f"ALTER TABLE checkpoints DELETE WHERE {expired.replace('<=', '<')}")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from typing import Final
 
-from infra.store import Store
+from infra.store import Parameters, Store
 from processors.evidence import derived, reading
 from processors.evidence.verifier import Report, Verifier
 from schemas import events
@@ -101,19 +101,28 @@ def _items(
         yield start
     for window in reading.windows(store, chain, low, high):
         pending = reading.checkpoints_in(store, window, trust)
-        digests: dict[int, bytes] = {}
-        if bodies:
-            query = f"SELECT seq, SHA256(body) FROM bodies WHERE {reading.WITHIN}"
-            for seq, digest in reading.rows(store.blocks(query, window)):
-                if digests.setdefault(seq, digest) != digest:
-                    digests[seq] = b"two bodies"
+        held = _bodies(store, window) if bodies else {}
         query = f"""SELECT seq, hash, record, call_id, kind, person FROM records
             WHERE {reading.WITHIN} ORDER BY chain, seq, hash"""
         for row in reading.distinct(iter(list(store.blocks(query, window, binary=True)))):
             seq, record = row[0], row[2]
             while pending and pending[-1].seq < seq:
                 yield pending.pop()
-            yield Link(chain, seq, row[1], record, sha256(record).digest(), digests.get(seq, b""), row[3:])
+            body, call, person = held.get(seq) or (b"", row[3], row[5])
+            columns = row[3:] if (call, person) == (row[3], row[5]) else (b"?", b"?", b"?")
+            yield Link(chain, seq, row[1], record, sha256(record).digest(), body, columns)
         yield from reversed(pending)
     if low > high:
         yield end
+
+
+def _bodies(store: Store, window: Parameters) -> dict[int, tuple[bytes, ...]]:
+    """Each body's digest, call id and person. Of two that differ, neither counts as right."""
+    held: dict[int, tuple[bytes, ...]] = {}
+    query = f"SELECT seq, SHA256(body), call_id, person FROM bodies WHERE {reading.WITHIN}"
+    for row in reading.rows(store.blocks(query, window, binary=True)):
+        if (known := held.setdefault(row[0], row[1:])) != row[1:]:
+            held[row[0]] = tuple(
+                one if one == other else b"?" for one, other in zip(known, row[1:], strict=True)
+            )
+    return held

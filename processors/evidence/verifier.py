@@ -186,7 +186,7 @@ class Verifier:
         fields, report = _fields(item.record), self.report
         call, kind, person = fields.get("call", ""), fields.get("kind"), fields.get("person", "")
         if item.columns and item.columns != (str(call).encode(), str(kind).encode(), str(person).encode()):
-            raise Damage("edited column", "a column of `records` differs from the record", *item[:2], call)
+            raise Damage("edited column", "a column beside it differs from the record", *item[:2], call)
         if kind == "unreadable":
             report.unreadable += 1
         if item.body_digest:

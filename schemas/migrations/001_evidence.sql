@@ -22,7 +22,10 @@ SETTINGS index_granularity = 1024, fsync_after_insert = 1, fsync_part_directory 
 CREATE TABLE IF NOT EXISTS bodies (
     chain LowCardinality(String),
     seq UInt64 CODEC(DoubleDelta, ZSTD(1)),
-    body String CODEC(ZSTD(1))
+    body String CODEC(ZSTD(1)),
+    -- What an erasure selects by. The embedded engine's mutations cannot read another table.
+    call_id String CODEC(ZSTD(1)),
+    person LowCardinality(String) CODEC(ZSTD(1))
 )
 ENGINE = ReplacingMergeTree
 PARTITION BY intDiv(seq, 4194304)
@@ -58,7 +61,8 @@ CREATE TABLE IF NOT EXISTS summaries (
     person LowCardinality(String) CODEC(ZSTD(1)),
     kind SimpleAggregateFunction(max, Enum8('deep' = 0, 'call' = 1, 'model' = 2)),
     time SimpleAggregateFunction(min, DateTime64(6, 'UTC')) CODEC(Delta, ZSTD(1)),
-    first_link SimpleAggregateFunction(min, Tuple(n UInt32, chain String, seq UInt64)) CODEC(ZSTD(1)),
+    -- n, chain and seq, in 4, 16 and 8 big-endian bytes. FINAL does not merge a tuple's elements as one value.
+    first_link SimpleAggregateFunction(min, FixedString(28)) CODEC(ZSTD(1)),
     issuer SimpleAggregateFunction(max, LowCardinality(String)),
     person_name SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
     agent SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
@@ -98,7 +102,10 @@ SELECT
     person,
     CAST(max(transform(event, ['deep', 'model'], [0, 2], 1)), 'Enum8(\'deep\' = 0, \'call\' = 1, \'model\' = 2)') AS kind,
     fromUnixTimestamp64Micro(min(least(greatest(r.time, 0), 4102444800000000)), 'UTC') AS time,
-    min((toUInt32(if(event = 'deep', 4294967295, r.n)), toString(chain), seq)) AS first_link,
+    min(toFixedString(concat(
+        reverse(reinterpretAsFixedString(toUInt32(if(event = 'deep', 4294967295, r.n)))),
+        toFixedString(substring(unhex(toString(chain)), 1, 16), 16),
+        reverse(reinterpretAsFixedString(seq))), 28)) AS first_link,
     max(r.issuer) AS issuer,
     max(r.person_name) AS person_name,
     max(r.agent) AS agent,
@@ -146,7 +153,9 @@ CREATE TABLE IF NOT EXISTS fingerprints (
     chain LowCardinality(String),
     seq UInt64 CODEC(T64, ZSTD(1)),
     class LowCardinality(String),
-    action LowCardinality(String)
+    action LowCardinality(String),
+    call_id String CODEC(ZSTD(1)),
+    person LowCardinality(String) CODEC(ZSTD(1))
 )
 ENGINE = ReplacingMergeTree
 PARTITION BY intDiv(seq, 4194304)
@@ -156,8 +165,10 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_aft
     cleanup_delay_period_random_add = 0;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS derive_fingerprints TO fingerprints AS
-SELECT toFixedString(unhex(found.1), 8) AS fingerprint, chain, seq, found.2 AS class, found.3 AS action
-FROM (SELECT chain, seq, body FROM bodies WHERE position(body, '"fingerprints"') > 0)
+SELECT
+    toFixedString(unhex(found.1), 8) AS fingerprint, chain, seq, found.2 AS class, found.3 AS action,
+    call_id, person
+FROM (SELECT * FROM bodies WHERE position(body, '"fingerprints"') > 0)
 ARRAY JOIN arrayDistinct(arrayFlatten(arrayMap(
     finding -> arrayMap(value -> (value, finding.1, finding.2), finding.3),
     JSONExtract(body, 'findings', 'Array(Tuple(cls String, action String, fingerprints Array(String)))')

@@ -17,8 +17,8 @@ SELECT
     extract(shadow, '^(?:[^\t]*\t){2}([^\t]*)') AS shadow_version,
     extract(shadow, '(?s)^(?:[^\t]*\t){3}(.*)') AS shadow_reason,
     trace_id, span_id,
-    first_link.chain AS chain,
-    first_link.seq AS seq
+    lower(hex(substring(first_link, 5, 16))) AS chain,
+    reinterpretAsUInt64(reverse(substring(first_link, 21, 8))) AS seq
 FROM summaries AS s FINAL
 WHERE kind = 'call';
 
@@ -26,7 +26,8 @@ CREATE OR REPLACE VIEW spans AS
 SELECT
     call_id AS event_id, time, person, agent, method AS operation, target AS name,
     arraySort(argument_classes) AS classes, duration_us, trace_id, span_id, parent_id,
-    first_link.chain AS chain, first_link.seq AS seq
+    lower(hex(substring(first_link, 5, 16))) AS chain,
+    reinterpretAsUInt64(reverse(substring(first_link, 21, 8))) AS seq
 FROM summaries FINAL
 WHERE kind = 'model';
 

@@ -24,8 +24,10 @@ def trail(trail):
 
 
 def change(trail, *statements):
+    name, call = trail.chain(), trail.store.value("SELECT call_id FROM records WHERE seq = 4")
     for statement in statements:
-        trail.store.command(statement.replace("@a", f"chain = '{trail.chain()}'"))
+        statement = statement.replace("@call", f"call_id = '{call}'")
+        trail.store.command(statement.replace("@a", f"chain = '{name}'"))
 
 
 def found(report):
@@ -33,7 +35,7 @@ def found(report):
 
 
 SWAP = [
-    "INSERT INTO records SELECT * REPLACE (111 - seq AS seq) FROM (SELECT * FROM records WHERE seq IN (5, 6))",
+    "INSERT INTO records SELECT * REPLACE (111 - seq AS seq) FROM (SELECT * FROM records WHERE seq IN (5,6))",
     "ALTER TABLE records DELETE WHERE seq IN (5, 6)",
     "INSERT INTO records SELECT * REPLACE (seq - 100 AS seq) FROM (SELECT * FROM records WHERE seq > 99)",
     "ALTER TABLE records DELETE WHERE seq > 99",
@@ -49,6 +51,11 @@ CASES = {
         5,
     ),
     "body": (["ALTER TABLE bodies UPDATE body = '{}' WHERE @a AND seq = 5"], "edited body", 5),
+    "body's column": (
+        ["INSERT INTO bodies SELECT * REPLACE ('eve' AS person) FROM bodies WHERE seq = 4"],
+        "edited column",
+        4,
+    ),
     "no body": (["ALTER TABLE bodies DELETE WHERE @a AND seq = 5"], "removed body", 5),
     "deletion": (["ALTER TABLE records DELETE WHERE @a AND seq = 5"], "deleted record", 5),
     "deletion at a checkpoint": (["DELETE FROM records WHERE @a AND seq = 7"], "deleted record", 7),
@@ -64,9 +71,9 @@ CASES = {
     ),
 }
 COLUMNS = {
-    "decision": ("ALTER TABLE summaries UPDATE decision = 'block' WHERE first_link.seq = 4", 4),
-    "classes": ("ALTER TABLE summaries UPDATE result_classes = [] WHERE first_link.seq = 4", 4),
-    "hidden call": ("ALTER TABLE summaries DELETE WHERE first_link.seq = 4", 4),
+    "decision": ("ALTER TABLE summaries UPDATE decision = 'block' WHERE @call", 4),
+    "classes": ("ALTER TABLE summaries UPDATE result_classes = [] WHERE @call", 4),
+    "hidden call": ("ALTER TABLE summaries DELETE WHERE @call", 4),
     "invented call": ("INSERT INTO summaries (call_id, person, kind) VALUES ('zz', 'eve', 'call')", None),
     "hidden value": ("ALTER TABLE fingerprints DELETE WHERE seq = 5", 5),
     "invented progress": ("INSERT INTO classified VALUES ('a', 0, 11, 'x')", None),
