@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Final, Self
 
 from infra.keys import Keys, private_folder, write_private
+from infra.retry import pause
 from schemas.config import Config
 from schemas.control import Control, Matter, Subject
 from schemas.errors import CustomsError
@@ -39,7 +40,8 @@ class ControlState:
         await self._sync()
         self._tasks = [asyncio.create_task(self._follow()), asyncio.create_task(self._keep_synced())]
         with suppress(TimeoutError, CustomsError):
-            await asyncio.wait_for(self._read(follow=False), CATCH_UP_SECONDS)
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                await self._read(follow=False)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -89,8 +91,9 @@ class ControlState:
     async def _follow(self) -> None:
         while True:
             with suppress(TimeoutError, CustomsError):  # the log reports its own outages
-                await asyncio.wait_for(self._read(follow=True), REREAD_SECONDS)
-            await asyncio.sleep(RETRY_SECONDS)
+                async with asyncio.timeout(REREAD_SECONDS):
+                    await self._read(follow=True)
+            await pause(RETRY_SECONDS)
 
     async def _keep_synced(self) -> None:
         while True:

@@ -13,9 +13,10 @@ import orjson
 
 from infra.store import Store
 from infra.tls import client_context
-from processors.rules.groups import MAX_GROUPS, Recent
+from processors.rules.groups import MAX_GROUPS
 from schemas import events
 from schemas.alerts import SEVERITIES, Alert, latest
+from schemas.bounded import Bounded
 from schemas.config.alerts import Webhook
 from schemas.errors import ConfigError, CustomsError
 from schemas.log import Entry, Outgoing
@@ -49,7 +50,7 @@ class WebhookSender:
     def __init__(self, settings: Webhook, wait_for: Callable[[Coroutine[Any, Any, None]], None]) -> None:
         self._settings, self._wait_for = settings, wait_for
         self._tls = client_context(settings.tls) if settings.tls else True
-        self._sent: Recent[str, int] = Recent(MAX_GROUPS)
+        self._sent: Bounded[str, int] = Bounded(MAX_GROUPS)
         secret = settings.secret.get_secret_value()
         try:
             encoded = secret.startswith("whsec_")

@@ -24,6 +24,7 @@ from mode import CrashingSupervisor
 
 from infra.log import kafka
 from infra.log.watch import Watch, watching
+from infra.retry import pause
 from processors.worker import GATHER_SECONDS, Worker
 from schemas.config.log import Kafka
 from schemas.log import Entry
@@ -251,10 +252,11 @@ async def consume(settings: Kafka, worker: Worker) -> None:
                 await cluster.close()
             async with watching(settings) as watch:
                 tag, _ = await watch.describe(topics)
+            await pause(0)
             async with watching(settings, group_name(settings, worker.name, tag)) as watch:
                 await _Run(settings, worker, watch, topics, tag).run()
         except _Replace as reason:
             logger.warning("restarting the %s stage's consumer: %s", worker.name, reason)
         except kafka.KAFKA_ERRORS as error:
             worker.report_outage(kafka.explain(settings, error))
-        await asyncio.sleep(RESTART_SECONDS)
+        await pause(RESTART_SECONDS)

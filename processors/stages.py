@@ -9,6 +9,7 @@ from typing import Any, Final, TypeVar
 from infra.control import ControlState
 from infra.keys import Keys
 from infra.log import open_log
+from infra.retry import pause
 from infra.store import Store, open_store
 from processors.worker import Plan, Worker
 from schemas import alerts
@@ -73,7 +74,7 @@ class Pipeline:
             while True:
                 with suppress(CustomsError):
                     await learn(follow=True)
-                await asyncio.sleep(1)
+                await pause(1)
 
         async def start() -> None:
             await learn(follow=False)

@@ -12,10 +12,12 @@ from console import output
 from console.options import Time, config_option
 from infra.config_file import load_config
 from infra.log import open_log
+from infra.retry import pause
 from processors.embedded import catch_up
-from processors.rules.groups import MAX_GROUPS, Recent
+from processors.rules.groups import MAX_GROUPS
 from processors.worker import run_together
 from schemas.alerts import SEVERITIES, TOPICS, Alert, Severity, latest
+from schemas.bounded import Bounded
 from schemas.config import Config
 from schemas.errors import CustomsError
 from schemas.log import Log, Topic
@@ -107,7 +109,7 @@ async def _show(config: Config, wanted: Wanted, limit: int | None, output_format
         shown = alerts if limit is None else alerts[max(0, len(alerts) - limit) :]
         _print(shown, output_format, header=True, aligned=not follow)
         if follow:
-            counts: Recent[str, int] = Recent(MAX_GROUPS)
+            counts: Bounded[str, int] = Bounded(MAX_GROUPS)
             for alert in alerts:
                 counts.put(alert.id, alert.count)
             await run_together(
@@ -118,7 +120,12 @@ async def _show(config: Config, wanted: Wanted, limit: int | None, output_format
 
 
 async def _follow(
-    log: Log, topic: Topic, ends: dict[str, int], counts: Recent[str, int], wanted: Wanted, output_format: str
+    log: Log,
+    topic: Topic,
+    ends: dict[str, int],
+    counts: Bounded[str, int],
+    wanted: Wanted,
+    output_format: str,
 ) -> None:
     while True:
         try:
@@ -132,7 +139,7 @@ async def _follow(
                 _print(news, output_format, header=False, aligned=False)
         except CustomsError as error:
             click.echo(f"customs: {output.printable(str(error))}; trying again", err=True)
-            await asyncio.sleep(5)
+            await pause(5)
 
 
 def _print(alerts: Iterable[Alert], output_format: str, *, header: bool, aligned: bool) -> None:

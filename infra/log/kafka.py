@@ -7,6 +7,7 @@ A batch that may or may not have arrived is sent again from the spool, and reade
 
 import asyncio
 import logging
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -19,7 +20,6 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from infra.log.embedded import positions_after, reached
 from infra.tls import client_context
 from schemas.alerts import RETENTION_DAYS
 from schemas.config.log import Kafka
@@ -171,14 +171,9 @@ def _take_batch(records: list[tuple[bytes, bytes]]) -> bytes:
 
 
 @asynccontextmanager
-async def consuming(settings: Kafka, *topics: Topic) -> AsyncIterator[Any]:
-    """A consumer in no group, at the beginning of every partition of the topics."""
+async def consuming(settings: Kafka, *topics: str, **options: Any) -> AsyncIterator[Any]:
     consumer = AIOKafkaConsumer(
-        *map(settings.topic, topics),
-        **client_options(settings),
-        auto_offset_reset="earliest",
-        fetch_max_wait_ms=FETCH_WAIT_SECONDS * 1000,
-        retry_backoff_ms=250,
+        *topics, **client_options(settings), auto_offset_reset="earliest", enable_auto_commit=False, **options
     )
     try:
         async with asyncio.timeout(REQUEST_SECONDS):
@@ -188,22 +183,21 @@ async def consuming(settings: Kafka, *topics: Topic) -> AsyncIterator[Any]:
         await consumer.stop()
 
 
-async def spans(consumer: Any) -> dict[str, range]:
-    """The offsets that each of the consumer's partitions holds."""
-    partitions = list(consumer.assignment())
-    async with asyncio.timeout(REQUEST_SECONDS):
-        firsts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
-    return {source_of(*partition): range(firsts[partition], ends[partition]) for partition in partitions}
-
-
 async def read(settings: Kafka, topic: Topic, *, follow: bool) -> AsyncGenerator[list[Entry], None]:
-    async with consuming(settings, topic) as consumer:
-        ends = {source: span.stop for source, span in (await spans(consumer)).items() if span}
-        positions: dict[str, int] = {}
-        while follow or not reached(positions, ends):
-            fetched = await consumer.getmany(timeout_ms=REQUEST_SECONDS * 1000)
+    # A question about offsets waits behind any fetch that is waiting for entries.
+    wait_ms = FETCH_WAIT_SECONDS * 1000 if follow else 20
+    async with consuming(settings, settings.topic(topic), fetch_max_wait_ms=wait_ms) as consumer:
+        ends = {} if follow else await consumer.end_offsets(list(consumer.assignment()))
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while follow or await _short_of(consumer, ends):
+            fetched = await consumer.getmany(timeout_ms=wait_ms)
             if entries := [entry_of(message) for messages in fetched.values() for message in messages]:
-                positions |= positions_after(entries)
                 yield entries
-            elif not follow:
+                deadline = time.monotonic() + REQUEST_SECONDS
+            elif not follow and time.monotonic() > deadline:
                 raise TimeoutError
+
+
+async def _short_of(consumer: Any, ends: dict[TopicPartition, int]) -> bool:
+    async with asyncio.timeout(REQUEST_SECONDS):
+        return any([await consumer.position(partition) < end for partition, end in ends.items()])

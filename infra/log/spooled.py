@@ -17,6 +17,7 @@ from infra import metrics
 from infra.log import kafka
 from infra.log.commit import MAX_VALUE_BYTES, GroupCommit, JournalWriter
 from infra.log.journal import DISK_ERRORS, Journal, process_journals, try_lock
+from infra.retry import pause
 from schemas.config.log import Kafka
 from schemas.errors import CustomsError, Unrecordable
 from schemas.log import Entry, Outgoing, Topic
@@ -75,7 +76,8 @@ class SpooledLog:
 
     async def _settle(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._settled.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._settled.wait()
 
     @property
     def problem(self) -> str | None:
@@ -138,7 +140,7 @@ class SpooledLog:
             self._settled.set()
             with suppress(*DISK_ERRORS, CustomsError):
                 metrics.SPOOLED.set((), await asyncio.to_thread(self._depth))
-            await asyncio.sleep(RETRY_SECONDS)
+            await pause(RETRY_SECONDS)
 
     async def _serve(self, cluster: kafka.Cluster) -> None:
         """Returns when a direct write fails."""
@@ -159,7 +161,8 @@ class SpooledLog:
             while self._direct:
                 self._wake.clear()
                 try:
-                    await asyncio.wait_for(self._wake.wait(), SWEEP_SECONDS)
+                    async with asyncio.timeout(SWEEP_SECONDS):
+                        await self._wake.wait()
                 except TimeoutError:
                     await self._sweep(cluster)
         finally:

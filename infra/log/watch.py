@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka import TopicPartition, errors
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import (
     Boolean,
@@ -18,7 +18,7 @@ from aiokafka.protocol.types import (
     TaggedFields,
 )
 
-from infra.log.kafka import REQUEST_SECONDS, client_options, entry_of
+from infra.log.kafka import REQUEST_SECONDS, consuming, entry_of
 from schemas.config.log import Kafka
 from schemas.log import Entry
 
@@ -117,12 +117,5 @@ class Watch:
 
 @asynccontextmanager
 async def watching(settings: Kafka, group: str | None = None) -> AsyncIterator[Watch]:
-    consumer = AIOKafkaConsumer(
-        **client_options(settings), group_id=group, enable_auto_commit=False, auto_offset_reset="earliest"
-    )
-    try:
-        async with asyncio.timeout(REQUEST_SECONDS):
-            await consumer.start()
+    async with consuming(settings, group_id=group) as consumer:
         yield Watch(consumer)
-    finally:
-        await consumer.stop()

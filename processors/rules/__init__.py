@@ -7,11 +7,12 @@ from typing import Final
 import orjson
 
 from infra.keys import Keys
-from processors.rules.groups import Groups, Recent
+from processors.rules.groups import Groups
 from processors.rules.memory import Memory
 from processors.rules.responses import Responder
 from schemas import events
 from schemas.alerts import RULES, Alert, alert_id, describe
+from schemas.bounded import Bounded
 from schemas.config.alerts import Alerts
 from schemas.control import Control, Subject
 from schemas.events import Record
@@ -29,7 +30,7 @@ class Rules:
         self._groups = Groups(settings.group_seconds)
         self._memory = Memory(settings.memory_seconds)
         self._responder = Responder(settings.responses, keys, state)
-        self._counted: Recent[int, None] = Recent(MAX_COUNTED)
+        self._counted: Bounded[int, None] = Bounded(MAX_COUNTED)
 
     def process(self, entries: Sequence[Entry]) -> Sequence[Outgoing]:
         for entry in entries:

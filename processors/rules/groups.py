@@ -1,33 +1,16 @@
 """Turns a run of equal events into one alert with a count."""
 
-from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Final, Generic, TypeVar
+from typing import Final
 
 from schemas.alerts import MAX_CALL_IDS, Alert
+from schemas.bounded import Bounded
 from schemas.log import Outgoing
-
-Key = TypeVar("Key", bound=Hashable)
-Value = TypeVar("Value")
 
 MAX_GROUPS: Final = 20_000
 # A group's count is published once it has stood still for a tick, and this often while it grows.
 BUSY_TICKS: Final = 10
-
-
-class Recent(OrderedDict[Key, Value], Generic[Key, Value]):
-    """Forgets what was put longest ago."""
-
-    def __init__(self, limit: int) -> None:
-        super().__init__()
-        self._limit = limit
-
-    def put(self, key: Key, value: Value) -> None:
-        self[key] = value
-        self.move_to_end(key)
-        if len(self) > self._limit:
-            self.popitem(last=False)
 
 
 @dataclass(slots=True)
@@ -48,7 +31,7 @@ class Group:
 class Groups:
     def __init__(self, seconds: float) -> None:
         self._span = int(seconds * 1e6)
-        self._open: Recent[Hashable, Group] = Recent(MAX_GROUPS)
+        self._open: Bounded[Hashable, Group] = Bounded(MAX_GROUPS)
         self._unpublished: dict[str, Group] = {}
         self._ready: list[Outgoing] = []
 

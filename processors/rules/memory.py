@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
-from processors.rules.groups import Recent
+from schemas.bounded import Bounded
 from schemas.events import Findings, Record
 
 MAX_AGENTS: Final = 100_000  # pairs of a person and an agent, for each of the two labels
@@ -31,8 +31,8 @@ class Sighting(NamedTuple):
 class Memory:
     def __init__(self, seconds: float) -> None:
         self._span = int(seconds * 1e6)
-        self._reads: Recent[tuple[str, ...], Sighting] = Recent(2 * MAX_AGENTS)
-        self._values: Recent[int, Sighting] = Recent(MAX_FINGERPRINTS)
+        self._reads: Bounded[tuple[str, ...], Sighting] = Bounded(2 * MAX_AGENTS)
+        self._values: Bounded[int, Sighting] = Bounded(MAX_FINGERPRINTS)
 
     def _recalled(self, sighting: Sighting | None, record: Record) -> Sighting | None:
         recent = sighting and sighting.call != record["call"] and record["time"] - sighting.time <= self._span

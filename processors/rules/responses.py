@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from infra.keys import Keys
-from processors.rules.groups import MAX_GROUPS, Group, Recent
+from processors.rules.groups import MAX_GROUPS, Group
 from schemas import events
 from schemas.alerts import alert_id
+from schemas.bounded import Bounded
 from schemas.config.alerts import Response
 from schemas.control import Control, Subject
 from schemas.globs import Globs
@@ -18,7 +19,9 @@ class Responder:
     ) -> None:
         self._responses = [(Globs.of(response.rules), response) for response in responses]
         self._keys, self._state = keys, state
-        self._sent: Recent[Subject, Control] = Recent(MAX_GROUPS)  # the state learns of these a little later
+        self._sent: Bounded[Subject, Control] = Bounded(
+            MAX_GROUPS
+        )  # the state learns of these a little later
 
     def respond(self, group: Group, record: events.Record) -> Iterator[Outgoing]:
         alert = group.first

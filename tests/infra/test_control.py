@@ -1,0 +1,85 @@
+import asyncio
+import contextlib
+
+import pytest
+
+from infra.control import ControlState
+from infra.keys import Keys
+from infra.log import open_log
+from schemas.config import Config
+from schemas.control import Control
+from schemas.log import Topic
+from tests.support.kafka import kafka_settings
+from tests.support.programs import free_port
+
+TOOL = ("quarantine", "crm", "search")
+
+
+@contextlib.asynccontextmanager
+async def replica(folder, name, kafka=None):
+    settings = {"data_dir": folder / name, "keys_dir": folder / "keys", "kafka": kafka}
+    config = Config.model_validate(settings)
+    async with open_log(config) as log, ControlState(config, Keys(config), log) as control:
+        yield control, log, Keys(config)
+
+
+@pytest.fixture(params=["journal", "kafka"])
+async def pair(request, tmp_path):
+    """With Kafka, the two share nothing but keys and the topic."""
+    kafka = kafka_settings() if request.param == "kafka" else None
+    async with (
+        replica(tmp_path, "a", kafka) as first,
+        replica(tmp_path, "b" if kafka else "a", kafka) as second,
+    ):
+        yield *first, second[0]
+
+
+async def learns(control, message):
+    async with asyncio.timeout(60):
+        while control.get(message.subject) != message:
+            await asyncio.sleep(0.05)
+
+
+async def test_a_decision_reaches_the_other_replica_even_under_a_new_key(pair):
+    ours, _, keys, theirs = pair
+    keys.rotate("control")
+    message, before = Control.decision(*TOOL, active=True), theirs.generation
+    await ours.publish(message)
+    assert ours.get(TOOL) == message
+    await learns(theirs, message)
+    assert theirs.all("quarantine") == [message] and theirs.all("pin") == []
+    assert theirs.generation == before + 1
+
+
+async def test_forged_stale_and_empty_messages_change_nothing(pair):
+    ours, log, keys, theirs = pair
+    old, current = Control(TOOL, 1, {"active": False}), Control(TOOL, 2, {"active": True})
+    await ours.publish(current)
+    forged = Control(TOOL, 3, {"active": False}).encode([b"k" * 32])
+    for value in (forged, old.encode(keys.ring("control")), b"", b"[]", b"\xff"):
+        await log.append(Topic.CONTROL, current.key, value)
+    await ours.publish(last := Control.decision("suspension", "bot", active=True))
+    await learns(theirs, last)
+    assert theirs.get(TOOL) == ours.get(TOOL) == current
+
+
+async def test_the_earliest_first_sight_wins_and_yields_to_a_decision(pair):
+    ours, _, _, theirs = pair
+    subject = ("pin", "crm", "search", "")
+    earlier, later = Control(subject, -100, {"digest": "a"}), Control(subject, -200, {"digest": "b"})
+    await asyncio.gather(ours.publish(earlier), theirs.publish(later))
+    await learns(theirs, earlier)
+    await theirs.publish(approved := Control.decision(*subject, digest="c"))
+    await learns(ours, approved)
+
+
+async def test_while_kafka_is_away_the_state_reaches_this_machine_and_survives_a_restart(tmp_path):
+    away = {"bootstrap": f"127.0.0.1:{free_port()}"}
+    messages = [Control.decision(*TOOL, active=True), Control.decision("suspension", "bot", active=True)]
+    async with replica(tmp_path, "a", away) as (gateway, *_):
+        await gateway.publish(messages[0])
+        async with replica(tmp_path, "a", away) as (command, *_):
+            await command.publish(messages[1])
+        await learns(gateway, messages[1])
+    async with replica(tmp_path, "a", away) as (restarted, *_):
+        assert [restarted.get(message.subject) for message in messages] == messages

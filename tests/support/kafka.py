@@ -1,0 +1,160 @@
+"""Apache Kafka for tests, started as users start it. Tests share one broker and differ by topic prefix."""
+
+import asyncio
+import atexit
+import contextlib
+import functools
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import trustme
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
+
+from tests.support.programs import CUSTOMS, free_port, need, running
+
+PASSWORD = "a-password-for-tests"
+
+
+class Broker:
+    """Anonymous callers on `bootstrap` may do anything. On the two secured ports, only `customs` may."""
+
+    def __init__(self, folder):
+        need("java", "mvn")
+        self.folder = Path(folder)
+        self.port, self.sasl_port, self.tls_port = free_port(), free_port(), free_port()
+        self.bootstrap = f"127.0.0.1:{self.port}"
+        self.ca_file, self.client_file = self.folder / "ca.pem", self.folder / "client.pem"
+        self._running = contextlib.ExitStack()
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.ca_file)
+        client = authority.issue_cert("customs.example.com", common_name="customs")
+        client.private_key_and_cert_chain_pem.write_to_path(self.client_file)
+        server = authority.issue_cert("127.0.0.1")
+        key = load_pem_private_key(server.private_key_pem.bytes(), None)
+        pkcs8 = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        (self.folder / "server.pem").write_bytes(pkcs8 + server.cert_chain_pems[0].bytes())
+
+    def _properties(self):
+        module = "org.apache.kafka.common.security"
+        users = f'user_customs="{PASSWORD}" user_stranger="{PASSWORD}"'
+        plain = f"{module}.plain.PlainLoginModule required {users};"
+        scram = f"{module}.scram.ScramLoginModule required;"
+        ports = {"PLAINTEXT": self.port, "SASL_SSL": self.sasl_port, "SSL": self.tls_port}
+        return {
+            "listeners": ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items()),
+            "listener.security.protocol.map": ",".join(
+                ["CONTROLLER:PLAINTEXT", *(f"{n}:{n}" for n in ports)]
+            ),
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "listener.name.sasl_ssl.plain.sasl.jaas.config": plain,
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,
+            "listener.name.ssl.ssl.client.auth": "required",
+            "ssl.principal.mapping.rules": "RULE:^.*CN=([a-z]+).*$/$1/",
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": self.folder / "server.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": self.ca_file,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS;User:customs",
+            "group.min.session.timeout.ms": 1000,
+        }
+
+    def start(self):
+        settings = [f"--set={name}={value}" for name, value in self._properties().items()]
+        command = [CUSTOMS, "kafka", "--port", self.port, "--data-dir", self.folder / "data", *settings]
+        # Only the quick compiler: the broker shares two cores with everything else, and not for long.
+        env = os.environ | {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
+        started = running(command, self.folder / "kafka.log", port=self.port, seconds=200, env=env)
+        self.process = self._running.enter_context(started)
+        return self
+
+    def stop(self):
+        self.process.kill()
+        self._running.close()
+
+    @contextlib.contextmanager
+    def killed(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+
+@functools.cache
+def shared_broker():
+    """One for each test process. A test that stops it starts it again."""
+    folder = tempfile.TemporaryDirectory(prefix="customs-kafka-")
+    broker = Broker(folder.name).start()
+    atexit.register(lambda: (broker.stop(), folder.cleanup()))
+    return broker
+
+
+def kafka_settings(**more):
+    """The `kafka` section of a configuration, with topics of its own."""
+    prefix = f"test-{os.urandom(4).hex()}"
+    return {
+        "bootstrap": shared_broker().bootstrap,
+        "prefix": prefix,
+        "partitions": 2,
+        "session_seconds": 3,
+        **more,
+    }
+
+
+async def fetch_messages(settings, topic):
+    """Every record in a topic, as a plain consumer gets them."""
+    name = f"{settings['prefix']}.{topic}"
+    async with AIOKafkaConsumer(
+        name, bootstrap_servers=settings["bootstrap"], auto_offset_reset="earliest", fetch_max_wait_ms=20
+    ) as consumer:
+        records = []
+        for partition, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
+            while await consumer.position(partition) < end:
+                records += (await consumer.getmany(partition, timeout_ms=1000)).get(partition, [])
+        return records
+
+
+def messages(settings, topic):
+    return asyncio.run(fetch_messages(settings, topic))
+
+
+def produce(settings, topic, value, **options):
+    """Write as someone other than Customs would."""
+
+    async def send():
+        async with AIOKafkaProducer(bootstrap_servers=settings["bootstrap"], acks="all") as producer:
+            await producer.send_and_wait(f"{settings['prefix']}.{topic}", value, **options)
+
+    asyncio.run(send())
+
+
+def administer(settings, action):
+    """Gives the result of `await action(admin_client)`."""
+
+    async def act():
+        admin = AIOKafkaAdminClient(bootstrap_servers=settings["bootstrap"])
+        await admin.start()
+        try:
+            return await action(admin)
+        finally:
+            await admin.close()
+
+    return asyncio.run(act())
