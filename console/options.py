@@ -1,11 +1,16 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
+
+from schemas.errors import ConfigError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 config_option = click.option(
     "-c",
@@ -51,3 +56,21 @@ class Time(click.ParamType):
             return value if isinstance(value, datetime) else parse_time(value)
         except ValueError as error:
             self.fail(str(error), param, ctx)
+
+
+def entitlement_options(function: Command) -> Command:
+    """What a token holds beside its person and agent."""
+    for noun in ("role", "group", "scope"):
+        text = f"A {noun} that the token holds. May be repeated."
+        function = click.option(f"--{noun}", f"{noun}s", multiple=True, help=text)(function)
+    return function
+
+
+def choose(noun: str, given: str | None, known: Collection[str]) -> str:
+    """The name that was given or, where there is no choice, the only one."""
+    if given is None and len(known) == 1:
+        return next(iter(known))
+    if given is None or given not in known:
+        problem = f"there is no {noun} {given}" if given else f"say which {noun} with --{noun}"
+        raise ConfigError(f"{problem}; the configuration has {', '.join(known) or 'none'}")
+    return given

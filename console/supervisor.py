@@ -4,8 +4,9 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from console.cli import SUPERVISED
 from schemas.errors import CustomsError
@@ -49,6 +50,15 @@ class Supervisor:
                 process.send_signal(signal.SIGHUP)
 
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, pass_on)
+
+    async def run(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do the work, unless a signal comes or a child fails first."""
+        tasks = [asyncio.create_task(work), asyncio.create_task(self.wait())]
+        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in pending:
+            task.cancel()
+        for task in done:
+            task.result()
 
     async def wait(self) -> None:
         """Until a signal. Raises if a child fails first."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Literal
 
 from gateway.audit import Recorder
-from gateway.cache import Bounded
 from gateway.definitions import Definition
 from gateway.imitation import Imitations
 from gateway.inspection import Inspector
@@ -14,6 +13,7 @@ from gateway.refusal import Refusal
 from gateway.sealing import Sealer
 from infra.control import ControlState
 from processors.classify import TooManyFindings
+from schemas.bounded import Bounded
 from schemas.config.routes import Route
 from schemas.control import Control
 

@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Sequence
 
-from gateway.cache import Bounded
 from gateway.identity.principal import Principal
 from gateway.refusal import Refusal
+from schemas.bounded import Bounded
 from schemas.config.policy import RateLimit
 
 MAX_BUCKETS = 200_000

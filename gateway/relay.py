@@ -221,7 +221,7 @@ def _http_error(call: Call, status: int, body: bytes) -> UpstreamFault:
 
 
 def _let_go(response: aiohttp.ClientResponse, reusable: bool) -> None:
-    """Closing the connection is how a call is cancelled. After a reply, it is kept if the stream soon ends."""
+    """Closing the connection is how a call is cancelled. After a reply, it is kept if the stream ends."""
 
     async def drain() -> None:
         async with response:

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from gateway.call import off_loop
 from gateway.identity.verifier import require_person
-from gateway.inspection import Inspection
+from gateway.inspection import Inspection, Inspector
 from gateway.intake import check_headers, read_body
 from gateway.policy import Clearance
 from gateway.refusal import Refusal
@@ -17,13 +17,22 @@ from gateway.upstream import JSON, media_type
 from schemas.events import Kind
 
 # Each module has `read(body, media_type) -> Iterable[Report]`, and is imported on first use.
-READERS = {"/v1/traces": "gateway.spans"}
+READERS = {"/v1/traces": "gateway.spans", "/v1/launches": "gateway.launches"}
+
+Masked = tuple[Kind, dict[str, Any], Inspection]
 
 
 class Report(NamedTuple):
     kind: Kind
     fields: dict[str, Any]  # of its record; `method`, `target` and `reason` are masked here
     payload: bytes  # JSON
+
+
+def masked(report: Report, inspector: Inspector, who: dict[str, str]) -> Masked:
+    texts = report.fields.keys() & {"method", "target", "reason"}
+    quoted = {name: inspector.quote(report.fields[name]) for name in texts}
+    inspection = inspector.inspect(report.payload, {}, "result", Clearance({}, ""))
+    return report.kind, report.fields | quoted | who, inspection
 
 
 async def accept(
@@ -38,22 +47,12 @@ async def accept(
     body, kind = await read_body(request, setup.limits), media_type(headers.get("content-type", ""))
     who = {"person": principal.person, "issuer": principal.issuer, "agent": principal.agent}
 
-    def mask(report: Report) -> tuple[Kind, dict[str, Any], Inspection]:
-        quoted = {
-            name: inspector.quote(report.fields[name])
-            for name in report.fields.keys() & {"method", "target", "reason"}
-        }
-        payload = report.payload.replace(token.text.encode(), b"")
-        return (
-            report.kind,
-            report.fields | quoted | who,
-            inspector.inspect(payload, {}, "result", Clearance({}, "")),
-        )
+    def read() -> list[Masked]:
+        reports = importlib.import_module(reader).read(body, kind)
+        scrubbed = (r._replace(payload=r.payload.replace(token.text.encode(), b"")) for r in reports)
+        return [masked(report, inspector, who) for report in scrubbed]
 
-    masked = await off_loop(
-        lambda: [mask(report) for report in importlib.import_module(reader).read(body, kind)]
-    )
-    await asyncio.gather(*(setup.services.recorder.event(*event) for event in masked))
+    await asyncio.gather(*(setup.services.recorder.event(*event) for event in await off_loop(read)))
     return (
         web.Response(body=b"{}", content_type=JSON)
         if kind == JSON

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gateway.audit import Recorder
-from gateway.cache import Bounded
 from gateway.catalogue import Catalogue
 from gateway.handles import DeclaredHandles
 from gateway.identity.credentials import Signer
@@ -20,6 +19,7 @@ from gateway.upstream import Upstream
 from infra.control import ControlState
 from infra.keys import Keys
 from processors.classify import Finding
+from schemas.bounded import Bounded
 from schemas.config import Config
 
 MAX_CATALOGUES = 2000  # of one route, whose upstream knows the person

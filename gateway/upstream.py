@@ -66,7 +66,7 @@ class Upstream:
         )
         self.stream_timeout = aiohttp.ClientTimeout(None, sock_connect=waits.connect)
         own_seconds = min(OWN_REQUEST_SECONDS, waits.total, waits.idle)
-        self._own_timeout = aiohttp.ClientTimeout(own_seconds, sock_connect=waits.connect)
+        self.own_timeout = aiohttp.ClientTimeout(own_seconds, sock_connect=waits.connect)
         self._tls = client_context(route.tls) if route.tls else True
         self._header_bytes = limits.header_bytes
 
@@ -163,7 +163,7 @@ class Upstream:
             request["id"] = f"customs-{os.urandom(8).hex()}"
         try:
             async with await self.send(
-                "POST", orjson.dumps(request), headers, caller, self._own_timeout
+                "POST", orjson.dumps(request), headers, caller, self.own_timeout
             ) as response:
                 if session_id := response.headers.get("Mcp-Session-Id"):
                     session["mcp-session-id"] = session_id

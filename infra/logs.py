@@ -1,11 +1,14 @@
 """Log lines: JSON for a collector, plain text on a terminal. Both go to standard error."""
 
 import logging
+import os
 import sys
 import traceback
 from datetime import UTC, datetime
 
 import orjson
+
+QUIET = "CUSTOMS_QUIET"
 
 
 class _Formatter(logging.Formatter):
@@ -28,10 +31,12 @@ class _Formatter(logging.Formatter):
         ).decode()
 
 
-def configure_logging() -> None:
-    """Our own packages log from INFO, libraries from WARNING."""
+def configure_logging(*, quiet: bool = False) -> None:
+    """Our own packages log from INFO, libraries from WARNING. `quiet` holds for child processes too."""
+    if quiet:
+        os.environ[QUIET] = "1"
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in ("infra", "processors", "gateway", "console"):
-        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).setLevel(logging.WARNING if os.environ.get(QUIET) else logging.INFO)

@@ -12,10 +12,10 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from gateway.cache import Bounded
 from gateway.identity.fetch import FetchError, fetch_json
 from gateway.identity.verifier import Token
 from gateway.refusal import Refusal, UpstreamFault
+from schemas.bounded import Bounded
 from schemas.config.identity import OAuthCredential, SignedCredential, StaticCredential
 from schemas.config.routes import Route
 

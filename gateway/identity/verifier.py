@@ -9,12 +9,12 @@ from typing import Any
 
 import jwt
 
-from gateway.cache import Bounded
 from gateway.identity import development
 from gateway.identity.fetch import FetchError, fetch_json
 from gateway.identity.issuers import IssuerKeys, names_of
 from gateway.identity.principal import Principal, resolve
 from gateway.refusal import UNAVAILABLE, Refusal
+from schemas.bounded import Bounded
 from schemas.config.identity import Claims, Issuer
 
 MAX_CACHED_TOKENS = 10_000

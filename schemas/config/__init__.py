@@ -17,7 +17,9 @@ from schemas.config.log import Kafka
 from schemas.config.routes import Route
 from schemas.config.store import ClickHouse, Evidence
 
-RouteName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+ROUTE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+
+RouteName = Annotated[str, StringConstraints(pattern=ROUTE_NAME)]
 ClassName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$", max_length=40)]
 
 
@@ -77,4 +79,4 @@ class Config(Section):
         return self
 
 
-__all__ = ["Config", "Endpoint"]
+__all__ = ["ROUTE_NAME", "Config", "Endpoint"]

@@ -1,0 +1,135 @@
+"""Scripted agents. They call through the gateway, and report their steps with the OpenTelemetry SDK."""
+
+import asyncio
+import itertools
+import json
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from console.demo.samples import Samples
+from gateway.protocol.messages import CAPABILITIES_KEY, VERSION_KEY
+from gateway.protocol.revisions import MODERN
+from gateway.upstream import BOTH
+from schemas.config import Config
+
+PEOPLE = ("bob", "carol", "dave", "erin")
+# In the format of a GitHub token, and put together here so that no scanner takes it for a leak.
+SAMPLE_SECRET = "ghp_" + "Zx9Lq2" * 6
+
+
+class Agent:
+    """One agent, acting for one person."""
+
+    def __init__(self, world: "World", person: str, name: str) -> None:
+        self._world, self._person, self._name = world, person, name
+        self._ids = itertools.count(1)
+
+    def _authorization(self, route: str) -> dict[str, str]:
+        token = self._world.samples.token(self._world.config.resource_uri(route), self._person, self._name)
+        return {"Authorization": f"Bearer {token}"}
+
+    async def send(self, route: str, method: str, params: dict[str, Any], **lies: str) -> str:
+        """What the model would read."""
+        meta: dict[str, Any] = {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}}
+        TraceContextTextMapPropagator().inject(meta)
+        mirrors = {"Mcp-Method": method} | ({"Mcp-Name": lies.get("name", params["name"])} if params else {})
+        headers = {"Accept": BOTH, "MCP-Protocol-Version": MODERN, **mirrors, **self._authorization(route)}
+        message = {
+            "jsonrpc": "2.0",
+            "id": next(self._ids),
+            "method": method,
+            "params": {**params, "_meta": meta},
+        }
+        async with self._world.http.post(
+            self._world.config.resource_uri(route), json=message, headers=headers
+        ) as response:
+            reply = await response.json()
+        if "error" in reply:
+            return f"HTTP {response.status}: {reply['error']['message']}".removeprefix("HTTP 200: ")
+        result = reply["result"]
+        return (
+            ", ".join(tool["name"] for tool in result["tools"])
+            if "tools" in result
+            else str(result["content"][0]["text"])
+        )
+
+    async def call(self, route: str, tool: str, **arguments: Any) -> str:
+        return await self.send(route, "tools/call", {"name": tool, "arguments": arguments})
+
+    @asynccontextmanager
+    async def deciding(self, thought: str) -> AsyncIterator[None]:
+        """The calls inside are the ones that this step of the model emitted."""
+        provider = TracerProvider(shutdown_on_exit=False)
+        exporter = OTLPSpanExporter(
+            f"{self._world.config.base_url}/v1/traces", headers=self._authorization("crm")
+        )
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.request.model": "scripted-model",
+            "gen_ai.output.messages": thought,
+        }
+        try:
+            with provider.get_tracer("customs.demo").start_as_current_span("chat", attributes=attributes):
+                yield
+        finally:
+            await asyncio.to_thread(provider.shutdown)
+
+
+class World:
+    def __init__(self, config: Config, samples: Samples, http: aiohttp.ClientSession) -> None:
+        self.config, self.samples, self.http = config, samples, http
+        self._random = random.Random(1)
+
+    async def story(self) -> AsyncIterator[tuple[str, str]]:
+        """Each scene's title, and what the agent got."""
+        bot, machine = Agent(self, "alice", "support-bot"), Agent(self, "support-bot", "support-bot")
+        async with bot.deciding("Find out where order 1042 is, and who placed it."):
+            yield "An ordinary call passes", await bot.call("crm", "get_order", id=1042)
+            yield "A list shows only what the agent may use", await bot.send("crm", "tools/list", {})
+            yield "Personal data in a result is masked", await bot.call("crm", "get_customer", id=0)
+        async with bot.deciding("Read the customer's ticket, and act on it."):
+            yield "An injected instruction is masked", await bot.call("desk", "read_ticket", id=0)
+            yield "A forbidden tool is refused", await bot.call("crm", "delete_customer", id=0)
+            yield "A secret cannot leave", await bot.call("desk", "search_docs", query=SAMPLE_SECRET)
+        yield "A token with no person behind it is refused", await machine.call("crm", "get_order", id=1042)
+        hidden = {"name": "delete_customer", "arguments": {"id": 0}}
+        yield "A header that lies is caught", await bot.send("crm", "tools/call", hidden, name="get_order")
+
+    async def upstream_release(self) -> None:
+        """A definition changes, so that there is something to review."""
+        self.samples.descriptions["search_docs"] = "Search the manual and the release notes."
+        await Agent(self, PEOPLE[0], "support-bot").send("desk", "tools/list", {})
+
+    async def errand(self) -> None:
+        """One piece of ordinary work, chosen at random."""
+        person, number = self._random.choice(PEOPLE), self._random.randrange(1000, 2000)
+        agent = Agent(
+            self,
+            person,
+            name := self._random.choices(("support-bot", "billing-bot", "triage-bot"), (12, 5, 1))[0],
+        )
+        async with agent.deciding(f"Work on case {number}."):
+            if name == "billing-bot":
+                customer = json.loads(await agent.call("crm", "get_customer", id=number))
+                await agent.call("desk", "send_email", to=customer["email"], text="Your invoice is ready.")
+            elif name == "triage-bot":
+                await agent.call("desk", "read_ticket", id=number)
+                await agent.call("crm", "get_customer", id=number)
+                await agent.call("desk", "post_comment", text="We are looking into it.")
+            else:
+                await agent.call("desk", "read_ticket", id=number if number % 3 else 1)
+                await agent.call(
+                    "desk", "search_docs", query="renewal" if number % 7 else "t.okafor@example.org"
+                )
+                await agent.call("crm", ("get_order", "get_order", "get_customer")[number % 3], id=number)
+                if number % 11 == 0:
+                    await agent.call("crm", "delete_customer", id=number)

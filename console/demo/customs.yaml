@@ -1,0 +1,36 @@
+# The demo's configuration. Its issuer and servers are served by `customs demo`, at the addresses given here.
+listen: 127.0.0.1:8080
+admin_listen: 127.0.0.1:8081
+development_tokens: true
+
+issuers:
+  - issuer: http://127.0.0.1:9000
+
+routes:
+  crm:
+    upstream: http://127.0.0.1:9000/crm
+    labels: [private]
+    agents:
+      support-bot:
+        tools: [get_customer, get_order]
+      billing-bot:
+        results: {email: pseudonymize}
+        tools: ["get_*"]
+      triage-bot:
+        tools: [get_customer]
+
+  desk:
+    upstream: http://127.0.0.1:9000/desk
+    tools:
+      read_ticket: {labels: [untrusted]}
+      send_email: {labels: [outbound]}
+      post_comment: {labels: [outbound]}
+    agents:
+      support-bot:
+        tools: [read_ticket, search_docs, translate]
+      billing-bot:
+        tools:
+          send_email: {arguments: {email: pass}}
+      triage-bot:
+        tools: [read_ticket, post_comment]
+        trifecta_waiver: Triage answers tickets from customer records; each such sequence raises an alert.
