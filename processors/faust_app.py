@@ -26,8 +26,9 @@ from infra.log import kafka
 from infra.log.watch import Watch, watching
 from infra.retry import pause
 from processors.worker import GATHER_SECONDS, Worker
+from schemas.alerts import pipeline_alert
 from schemas.config.log import Kafka
-from schemas.log import Entry
+from schemas.log import Entry, Outgoing
 
 logger = logging.getLogger(__name__)
 # Faust's own lines quote the events that it holds. Why an app was replaced is logged here.
@@ -196,11 +197,15 @@ class _Run:
 
     async def _supervise(self) -> None:
         waiting: dict[tuple[TopicPartition, int], float] = {}
+        known = len(await self._partitions())
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             if error := self._app.crash_reason:
                 raise _Replace(f"Faust crashed with {type(error).__name__}")
             unfinished = await self._watch.unfinished(await self._partitions())
+            if self._worker.name == "ledger" and known < len(unfinished):
+                await self._worker.publish([self._partitions_added(known, len(unfinished))])
+            known = len(unfinished)
             now = time.monotonic()
             heads = [(partition, offsets.start) for partition, offsets in unfinished.items() if offsets]
             self._worker.report_lag(
@@ -212,6 +217,14 @@ class _Run:
             starved = now - min(waiting.values(), default=now) - self._settings.session_seconds
             if starved > STARVED_SECONDS and not self._working:
                 raise _Replace("it was getting nothing, though entries were waiting")
+
+    def _partitions_added(self, before: int, after: int) -> Outgoing:
+        message = (
+            f"{self._topics[0]} went from {before} partitions to {after}. Each new one begins a chain. "
+            "Some people move to another partition, where the rules that span calls start afresh."
+        )
+        title = "Partitions were added to the event log"
+        return pipeline_alert("partitions.added", title, message, self._tag, after, severity="medium")
 
     def _assigned(self) -> set[TopicPartition]:
         with suppress(faust.exceptions.ConsumerNotStarted):

@@ -30,9 +30,9 @@ class Responder:
             if alert.rule not in rules or group.count < response.after:
                 continue
             if response.action == "suspend" and alert.agent:
-                yield from self._impose(("suspension", alert.agent), "agent.suspend", group)
+                yield from self._impose(("suspension", alert.agent), "action.suspend", group)
             elif response.action == "quarantine" and about_tool and alert.route and alert.target:
-                yield from self._impose(("quarantine", alert.route, alert.target), "tool.quarantine", group)
+                yield from self._impose(("quarantine", alert.route, alert.target), "action.quarantine", group)
 
     def _impose(self, subject: Subject, rule: str, group: Group) -> Iterator[Outgoing]:
         """The version is the event's time, so a replay cannot undo an operator's later decision."""
