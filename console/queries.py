@@ -228,7 +228,8 @@ def lineage(
 ) -> Iterator[Row]:
     """Rows of the `lineage` view: one person's calls in time order, each with the decision behind it."""
     which = Filter(since, until, person=person)
-    return store.stream(f"SELECT * FROM lineage WHERE {which.sql} ORDER BY time, call_id", which.parameters)
+    query = f"SELECT * FROM lineage_of(person = {{person:String}}) WHERE {which.sql} ORDER BY time, call_id"
+    return store.stream(query, which.parameters)
 
 
 def flows(store: Store, fingerprint_keys: Iterable[bytes], value: str, which: Filter) -> list[Row]:

@@ -70,7 +70,7 @@ class Driver(Store):
                 sql, dict(parameters or {}), settings=dict(LIMITS) if limited else None, query_formats=formats
             ) as stream,
         ):
-            names = stream.source.column_names  # type: ignore[attr-defined]
+            names = stream.source.column_names
             for block in stream:
                 yield dict(zip(names, block, strict=True))
 

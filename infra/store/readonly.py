@@ -21,9 +21,11 @@ _NODES: Final = re.compile(
     |OrderByElement|WindowDefinition""",
     re.VERBOSE,
 )
+_VIEW_WITH_PARAMETER: Final = "lineage_of"
 _IN: Final = re.compile(r"in|(?:not|global|globalNot)In")
 _FUNCTIONS: Final = re.compile(
-    rf"""{_IN.pattern}|and|or|not|xor|if|multiIf|caseWithExpression|lambda|exists|CAST|_CAST|accurateCast\w*
+    rf"""{_VIEW_WITH_PARAMETER}
+    |{_IN.pattern}|and|or|not|xor|if|multiIf|caseWithExpression|lambda|exists|CAST|_CAST|accurateCast\w*
     |equals|notEquals|less|greater|(?:less|greater)OrEquals|is(?:Not)?(?:Null|DistinctFrom)|ifNull|nullIf
     |coalesce|assumeNotNull|transform|least|greatest|plus|minus|multiply|divide|modulo|intDiv|negate|abs|sign
     |round\w*|floor|ceil|trunc|sqrt|pow|power|exp|log|log2|log10|bit[A-Z]\w*|bar|formatReadable\w+
@@ -94,7 +96,9 @@ def _check(node: _Node, tables: set[str], functions: set[str]) -> None:
     if not _NODES.fullmatch(node.kind):
         what = {"Set": "SETTINGS", "WindowListElement": "a named WINDOW"}.get(node.kind, node.kind)
         raise QueryRefused(f"{what} is not allowed in a query")
-    if node.kind == "TableExpression" and any(child.kind == "Function" for child in node.children):
+    if node.kind == "TableExpression" and any(
+        child.kind == "Function" and child.name != _VIEW_WITH_PARAMETER for child in node.children
+    ):
         raise QueryRefused("table functions are not allowed; select from a view, such as `calls`")
     if node.kind == "TableIdentifier":
         _check_table(node.name)

@@ -15,7 +15,7 @@ from infra.store import Store
 from schemas.bundle import Damage
 from schemas.migrations import derivation
 
-WINDOW_RECORDS: Final = 65_536
+WINDOW_RECORDS: Final = 32_768
 MAX_SUSPECTS: Final = 1000
 # A row that was being written, erased or expired differs for a moment. Damage stays.
 SECOND_LOOKS: Final = (0.3, 0.7, 1.5)
@@ -27,7 +27,7 @@ _CLASSES: Final = "arraySort(argument_classes), arraySort(result_classes), array
 def _differences(table: str, source: str, where: str, key: str, columns: str = "*") -> str:
     """The values of `key` under which the table and its derivation differ."""
     secret = tuple(secrets.randbits(63) + 2**63 for _ in range(2))
-    digest = f"{key} AS key, sipHash64Keyed({secret}, {columns})"
+    digest = f"{key} AS key, sipHash64Keyed({secret}, formatRow('RowBinary', {columns}))"
     return f"""
         SELECT key FROM (
             SELECT {digest} AS digest, 1 AS side FROM (

@@ -8,7 +8,7 @@ from infra.store import Columns, Parameters, Store
 from processors.evidence.verifier import authentic
 from schemas.chain import Checkpoint, Erasures, Trust
 
-WINDOW_RECORDS: Final = 32_768
+WINDOW_RECORDS: Final = 16_384
 # A checkpoint vouches for everything before it, so a slow chain's many need not all be checked.
 CHECKPOINTS_PER_RUN: Final = 8
 

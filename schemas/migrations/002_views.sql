@@ -54,8 +54,9 @@ FROM (
 );
 
 -- Each call with the model's decision that emitted it. Every window is within one person and agent, so a
--- reporter cannot attach its spans to anyone else's calls, and a filter on `person` reaches the table.
-CREATE OR REPLACE VIEW lineage AS
+-- reporter cannot attach its spans to anyone else's calls. ClickHouse moves no filter past a window, so
+-- the person is a parameter; an empty one means everyone.
+CREATE OR REPLACE VIEW lineage_of AS
 SELECT
     call_id, time, person, agent, route, server, method, target,
     arraySort(arguments) AS argument_classes, arraySort(results) AS result_classes, decision,
@@ -102,8 +103,10 @@ FROM (
                     'Tuple(id String, time DateTime64(6, \'UTC\'), operation String, name String, parent_id String, decides UInt8)'
                 ) AS own
             FROM summaries FINAL
-            WHERE kind != 'deep'
+            WHERE kind != 'deep' AND ({person:String} = '' OR person = {person:String})
         )
     )
 )
 WHERE kind = 'call';
+
+CREATE OR REPLACE VIEW lineage AS SELECT * FROM lineage_of(person = '');
