@@ -119,7 +119,7 @@ def _check(node: _Node, tables: set[str], functions: set[str]) -> None:
 def _check_table(name: str) -> None:
     if name == "bodies":
         raise QueryRefused("`bodies` holds payloads, which queries may not read")
-    if not re.fullmatch(r"\w+", name):
+    if not re.fullmatch(r"\w+|system\.one", name):  # which is what a SELECT without FROM reads
         raise QueryRefused(f"{name} is not one of Customs's views; name them without a database")
 
 

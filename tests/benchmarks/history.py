@@ -49,8 +49,8 @@ SELECT
         if(kind = 'close', concat(
             ',"outcome":"ok","status":200,"duration_us":', toString(took), ',"decision":"', decision, '"',
             if(decision = 'pass', '', concat(
-                ',"step":"results","rule":"results.', decision, '","reason":"the result holds personal data",',
-                '"classes":', ['["email"]', '["email","phone"]', '["secret"]'][1 + dice % 3]))), ''),
+                ',"step":"results","rule":"results.', decision, '","reason":"the result holds personal data"',
+                ',"classes":', ['["email"]', '["email","phone"]', '["secret"]'][1 + dice % 3]))), ''),
         ',"size":', toString(dice % 4000), ',"body":"', lower(hex(SHA256(toString(turn * 8 + place)))), '"}}'
     ) AS record
 FROM """
@@ -64,7 +64,8 @@ def fill(config, store, calls):
     sources = [f"customs.events/{lane}" for lane in range(CHAINS)]
 
     def digests(lane, low, high):
-        query = f"SELECT SHA256(record) AS digest FROM ({RECORDS} (SELECT {low} + number AS seq FROM numbers({high - low})) ORDER BY seq)"
+        positions = f"(SELECT {low} + number AS seq FROM numbers({high - low}))"
+        query = f"SELECT SHA256(record) AS digest FROM ({RECORDS} {positions} ORDER BY seq)"
         return (
             digest for block in store.blocks(query, {**shared, "lane": lane}) for digest in block["digest"]
         )

@@ -65,7 +65,7 @@ def sink():
             with rate(f"chain and sink, batches of {size:,}", SINK_EVENTS, "events"):
                 for low in range(start, start + SINK_EVENTS, size):
                     trail.ledger.process(entries[low : low + size])
-        sizes = "SELECT table, sum(bytes_on_disk) AS size FROM system.parts WHERE active GROUP BY ALL ORDER BY ALL"
+        sizes = "SELECT table, sum(bytes_on_disk) AS size FROM system.parts WHERE active GROUP BY 1"
         print("bytes a call:", {row["table"]: row["size"] // SINK_EVENTS for row in trail.store.query(sizes)})
         megabytes = trail.store.value("SELECT sum(length(body)) FROM bodies") / 1e6
         with rate("verify, bodies apart", len(entries), "records"):
