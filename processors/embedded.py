@@ -178,21 +178,25 @@ def catch_up(config: Config) -> None:
     """
     folder = folder_of(config)
     if config.kafka or not process_journals(folder):
-        return None
+        return
     try:
         with closing(Journals(folder, Topic.EVENTS)) as journals:
-            ends = journals.ends()
+            ends = {journal.source: span.stop for journal in journals.all() if (span := journal.span())}
     except DISK_ERRORS as error:
         raise CustomsError(f"the journal in {folder} cannot be read: {error}") from None
     deadline = time.monotonic() + WAIT_FOR_RUNNER_SECONDS
-    while not all(reached(_load_cursors(folder).get(name, {}), ends) for name in ("ledger", "rules")):
+    while ends:
         if lock := runner_lock(config):
             with lock:
-                return asyncio.run(_catch_up(config))
+                asyncio.run(_catch_up(config))
+            return
+        cursors = _load_cursors(folder)
+        if all(reached(cursors.get(name, {}), ends) for name in ("ledger", "rules")):
+            return
         if time.monotonic() > deadline:
-            return logger.warning("the processors are behind, so the latest calls are missing")
+            logger.warning("the processors are behind, so the latest calls are missing")
+            return
         time.sleep(POLL_SECONDS / 2)
-    return None
 
 
 async def _catch_up(config: Config) -> None:
@@ -208,14 +212,13 @@ async def retire(pipeline: "Pipeline") -> None:
     folder = folder_of(pipeline.config)
     workers = {name: worker for name, worker in pipeline.workers.items() if name in _EVENT_STAGES}
     if not (paths := process_journals(folder)) or len(workers) < len(_EVENT_STAGES):
-        return None
+        return
     with ExitStack() as stack:
         locks = [runner_lock(pipeline.config), *(try_lock(path.with_suffix(".lock")) for path in paths)]
         held = [stack.enter_context(lock) for lock in locks if lock]
         if len(held) < len(locks):
-            return logger.warning(
-                "a process still uses %s. Once it has stopped, restart the processors", folder
-            )
+            logger.warning("a process still uses %s. Once it has stopped, restart the processors", folder)
+            return
         with closing(Runner(folder, workers)) as runner:
             await runner.drain(DEEP_AT_MOVE_SECONDS)
         for source in map(source_of, paths):
@@ -227,4 +230,4 @@ async def retire(pipeline: "Pipeline") -> None:
                     await workers["ledger"].publish([Outgoing(topic, "", entry.value) for entry in entries])
                     positions |= positions_after(entries)
         shutil.rmtree(folder)
-    return logger.info("the journal's chains are closed; Kafka is now the log")
+    logger.info("the journal's chains are closed; Kafka is now the log")

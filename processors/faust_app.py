@@ -21,11 +21,12 @@ from aiokafka import TopicPartition
 from faust.app import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from mode import CrashingSupervisor
+from mode.threads import QueueServiceThread, WorkerThread
 
 from infra.log import kafka
 from infra.log.watch import Watch, watching
 from infra.retry import pause
-from processors.worker import GATHER_SECONDS, Worker
+from processors.worker import GATHER_SECONDS, Worker, run_together
 from schemas.alerts import pipeline_alert
 from schemas.config.log import Kafka
 from schemas.log import Entry, Outgoing
@@ -40,12 +41,37 @@ FULL_FETCH_BYTES: Final = 256 * 1024
 FETCHES_HELD: Final = 32  # each of at most about 1 MB
 WATCH_SECONDS: Final = 2
 STARVED_SECONDS: Final = 20  # beyond the session timeout
-STOP_SECONDS: Final = 4
+STOP_SECONDS: Final = 5
 RESTART_SECONDS: Final = 1
 
 
 class _Replace(Exception):
     """The app must be replaced, for the reason given."""
+
+
+class _Thread(WorkerThread):
+    """Holds up no exit, and prints no traceback: the app's crash is noticed and logged."""
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
+
+    def run(self) -> None:
+        with suppress(Exception, asyncio.CancelledError):
+            super().run()
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    logger = logging.getLogger("faust")
+    Worker = _Thread
+
+    def on_crash(self, *_: Any, **__: Any) -> None:
+        """The default prints a traceback."""
+
+    async def on_thread_stop(self) -> None:
+        await QueueServiceThread.on_thread_stop(self)
+        if self._consumer:
+            await kafka.stop(self._consumer)
 
 
 class _FetchConsumer(driver.Consumer):
@@ -56,6 +82,9 @@ class _FetchConsumer(driver.Consumer):
 
     logger = logging.getLogger("faust")
     _behind = True
+
+    def _new_consumer_thread(self) -> Any:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     async def _getmany(self, active_partitions: Any, timeout: float) -> Any:
         if not self._behind:
@@ -149,7 +178,7 @@ class _Run:
         )
         self._next: dict[TopicPartition, int] = {}
         self._working = False
-        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._failure: asyncio.Queue[Exception] = asyncio.Queue()
         self._app = _new_app(settings, group_name(settings, worker.name, tag))
         self._app.agent(self._app.topic(*topics), name=worker.name)(self._agent)
 
@@ -163,7 +192,7 @@ class _Run:
                     event.ack()
                 yield
         except Exception as error:
-            self._ended.set_exception(error)
+            self._failure.put_nowait(error)
             await asyncio.Event().wait()  # leaving the loop would turn automatic acknowledgement back on
 
     async def _process(self, events: list[Any]) -> None:
@@ -231,20 +260,36 @@ class _Run:
             return {TopicPartition(*partition) for partition in self._app.consumer.assignment()}
         return set()
 
-    async def run(self) -> None:
-        tasks = [asyncio.create_task(self._app.start()), asyncio.create_task(self._supervise())]
+    async def run(self, finish: asyncio.Event) -> None:
+        starting = asyncio.create_task(self._start())
         try:
-            for ended in asyncio.as_completed([*tasks, self._ended]):
-                await ended
+            await run_together(self._supervise(), self._fail(), self._drain(finish))
         finally:
             self._worker.caught_up = frozenset()
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait([asyncio.create_task(self._stop())], timeout=STOP_SECONDS)
+            starting.cancel()
+            stopping = asyncio.create_task(self._stop())
+            await asyncio.wait([stopping], timeout=STOP_SECONDS)
+
+    async def _drain(self, finish: asyncio.Event) -> None:
+        await finish.wait()
+        unfinished = await self._watch.unfinished(await self._partitions())
+        ends = {partition: offsets.stop for partition, offsets in unfinished.items() if offsets}
+        while self._working or any(self._next.get(p, 0) < ends.get(p, 0) for p in self._assigned() or ends):
+            await asyncio.sleep(FETCH_PAUSE_SECONDS)
+
+    async def _start(self) -> None:
+        try:
+            await self._app.start()
+        except Exception as error:
+            self._failure.put_nowait(_Replace(f"Faust did not start: {type(error).__name__}"))
+
+    async def _fail(self) -> None:
+        raise await self._failure.get()
 
     async def _stop(self) -> None:
         with suppress(Exception):
-            await self._app.consumer.commit()
+            async with asyncio.timeout(kafka.STOP_SECONDS):
+                await self._app.consumer.commit()
         with suppress(Exception):
             await self._app.stop()
 
@@ -253,10 +298,11 @@ def group_name(settings: Kafka, stage: str, tag: str) -> str:
     return f"{settings.prefix}.{stage}.{tag}"
 
 
-async def consume(settings: Kafka, worker: Worker) -> None:
-    """Feed the worker until cancelled."""
+async def consume(settings: Kafka, worker: Worker, finish: asyncio.Event | None = None) -> None:
+    """Feed the worker until cancelled, or until it has processed what the log held when `finish` was set."""
+    finish = finish or asyncio.Event()
     topics = [settings.topic(topic) for topic in worker.plan.topics]
-    while True:
+    while not finish.is_set():
         try:
             cluster = kafka.Cluster(settings)
             try:
@@ -267,7 +313,8 @@ async def consume(settings: Kafka, worker: Worker) -> None:
                 tag, _ = await watch.describe(topics)
             await pause(0)
             async with watching(settings, group_name(settings, worker.name, tag)) as watch:
-                await _Run(settings, worker, watch, topics, tag).run()
+                await _Run(settings, worker, watch, topics, tag).run(finish)
+                return
         except _Replace as reason:
             logger.warning("restarting the %s stage's consumer: %s", worker.name, reason)
         except kafka.KAFKA_ERRORS as error:

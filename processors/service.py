@@ -13,7 +13,7 @@ from infra import metrics
 from infra.http import listening
 from processors import embedded
 from processors.stages import NAMES, Pipeline, open_pipeline
-from processors.worker import run_together
+from processors.worker import run_all, run_together
 from schemas.config import Config
 from schemas.errors import ConfigError, CustomsError
 
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 # A command that is catching up holds the journals for a while.
 LOCK_SECONDS: Final = 60
 DRAIN_SECONDS: Final = 8
+KAFKA_DRAIN_SECONDS: Final = 4
 
 
 async def serve(
@@ -30,6 +31,8 @@ async def serve(
     """Until `stop` is set."""
     if not config.kafka and set(names) != set(NAMES):
         raise ConfigError("stages can run apart only with Kafka: set `kafka`, or leave out --stage")
+    if set(names) == {"webhook"} and not config.alerts.webhook:
+        raise ConfigError("the webhook stage has nothing to do: set `alerts.webhook`")
     async with AsyncExitStack() as stack:
         if not config.kafka:
             if not (lock := await _wait_for_journals(config, stop)):
@@ -43,7 +46,7 @@ async def serve(
         logger.info("processing %s: %s", log, ", ".join(pipeline.workers))
         ticks = [worker.keep_ticking() for worker in pipeline.workers.values()]
         if config.kafka:
-            await run_together(stop.wait(), _consume(pipeline), *ticks)
+            await run_together(_grace(stop), _consume(pipeline, stop), *ticks)
             ending = _finish(pipeline)
         else:
             runner = stack.enter_context(
@@ -70,13 +73,18 @@ async def _wait_for_journals(config: Config, stop: asyncio.Event) -> BinaryIO | 
     return lock
 
 
-async def _consume(pipeline: Pipeline) -> None:
+async def _grace(stop: asyncio.Event) -> None:
+    await stop.wait()
+    await asyncio.sleep(KAFKA_DRAIN_SECONDS)
+
+
+async def _consume(pipeline: Pipeline, stop: asyncio.Event) -> None:
     from processors.faust_app import consume
 
     settings = pipeline.config.kafka
     assert settings
     await embedded.retire(pipeline)
-    await run_together(*(consume(settings, worker) for worker in pipeline.workers.values()))
+    await run_all(*(consume(settings, worker, stop) for worker in pipeline.workers.values()))
 
 
 async def _finish(pipeline: Pipeline) -> None:

@@ -1,9 +1,10 @@
 """The stages, wired to the log, the store and the keys. Both shells run these same workers."""
 
 import asyncio
+import threading
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Coroutine
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, Final, TypeVar
 
 from infra.control import ControlState
@@ -11,6 +12,10 @@ from infra.keys import Keys
 from infra.log import open_log
 from infra.retry import pause
 from infra.store import Store, open_store
+from processors.guard import Guard
+from processors.ledger import Ledger
+from processors.rules import Rules
+from processors.rules.groups import Groups
 from processors.worker import Plan, Worker
 from schemas import alerts
 from schemas.config import Config
@@ -24,6 +29,7 @@ NAMES: Final = ("ledger", "rules", "deep", "guard", "alerts", "webhook")
 DEEP_BATCH_BYTES: Final = 2 * 1024 * 1024
 # Of the checkpoints in one read, only each chain's last few can be its newest.
 CHECKPOINTS_WEIGHED: Final = 16
+STORE_CLOSE_SECONDS: Final = 3
 
 
 class Pipeline:
@@ -56,7 +62,6 @@ class Pipeline:
             worker.close()
 
     def _ledger(self) -> Stage:
-        from processors.ledger import Ledger
 
         ledger = Ledger(self.config, self._keys, self._store, erasures=lambda: self._control.all("erasure"))
 
@@ -85,7 +90,6 @@ class Pipeline:
         return ledger
 
     def _rules(self) -> Stage:
-        from processors.rules import Rules
 
         return Rules(self.config.alerts, self._keys, self._control.get)
 
@@ -95,8 +99,6 @@ class Pipeline:
         return DeepStage(self.config, self._keys)
 
     def _guard(self) -> Stage:
-        from processors.guard import Guard
-        from processors.rules.groups import Groups
 
         async def topic() -> list[Entry]:
             return [entry async for entries in self.log.read(Topic.CONTROL) for entry in entries]
@@ -120,12 +122,33 @@ class Pipeline:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
 
+@contextmanager
+def _lending_store(config: Config) -> Iterator[None]:
+    """Hold the embedded engine for everyone, as soon as no other worker does. Stages use it either way."""
+    done = threading.Event()
+
+    def lend() -> None:
+        while not done.is_set():
+            with suppress(CustomsError, OSError), open_store(config, serve=True):  # the ledger reports these
+                done.wait()
+            done.wait(1)
+
+    thread = threading.Thread(target=lend, name="store", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(STORE_CLOSE_SECONDS)
+
+
 @asynccontextmanager
 async def open_pipeline(config: Config, names: Collection[str], *, service: bool) -> AsyncIterator[Pipeline]:
     """A service waits out outages, and lends the embedded store to commands. A command does neither."""
-    serve = service and "ledger" in names
     with ExitStack() as stack:
-        store = await asyncio.to_thread(stack.enter_context, open_store(config, serve=serve))
+        store = stack.enter_context(open_store(config))
+        if service and "ledger" in names and not config.clickhouse:
+            stack.enter_context(_lending_store(config))
         async with open_log(config) as log, ControlState(config, Keys(config), log) as control:
             pipeline = Pipeline(config, log, control, store)
             plans = [plan for plan in pipeline.plans() if plan.name in names]

@@ -1,7 +1,5 @@
 import asyncio
-import os
 import signal
-import threading
 from pathlib import Path
 
 import click
@@ -12,8 +10,6 @@ from infra.config_file import load_config
 from infra.logs import configure_logging
 from processors.stages import NAMES
 from schemas.config import Config, Endpoint
-
-EXIT_SECONDS = 2
 
 
 def _endpoint(_: click.Context, __: click.Parameter, address: str | None) -> str | None:
@@ -46,15 +42,7 @@ def command(config_path: Path, health_listen: str | None, stages: tuple[str, ...
     """
     config = load_config(config_path)
     configure_logging()
-    code = 1
-    try:
-        uvloop.run(_run(config, stages or NAMES, health_listen))
-        code = 0
-    finally:
-        # Python would wait for a thread of Faust's that is itself waiting for an absent broker.
-        timer = threading.Timer(EXIT_SECONDS, os._exit, [code])
-        timer.daemon = True
-        timer.start()
+    uvloop.run(_run(config, stages or NAMES, health_listen))
 
 
 async def _run(config: Config, stages: tuple[str, ...], health: str | None) -> None:

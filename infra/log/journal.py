@@ -30,7 +30,9 @@ PROBE_BYTES: Final = 256 * 1024
 
 DISK_ERRORS: Final = (sqlite3.Error, OSError)
 
+# Larger pages than the default halve the cost of a large event, and add nothing to that of a small one.
 _SCHEMA = f"""
+PRAGMA page_size = 16384;
 BEGIN;
 CREATE TABLE batches (next INTEGER PRIMARY KEY, count INTEGER, time INTEGER, data BLOB);
 INSERT INTO batches VALUES (0, 0, 0, x'');
@@ -55,7 +57,8 @@ class Journal:
             if version != VERSION:
                 raise CustomsError(f"{path} has format {version}, which this version of Customs cannot read")
             # secure_delete: a trimmed body must not linger in a free page once it has been erased.
-            self._db.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON")
+            for pragma in ("synchronous=FULL", "fullfsync=ON", "secure_delete=ON", "wal_autocheckpoint=400"):
+                self._db.execute(f"PRAGMA {pragma}")
         except BaseException:
             self._db.close()
             raise

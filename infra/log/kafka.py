@@ -33,6 +33,7 @@ KAFKA_ERRORS: Final = (errors.KafkaError, OSError)  # a TimeoutError is an OSErr
 REQUEST_SECONDS: Final = 10
 METADATA_SECONDS: Final = 5  # how soon added partitions are used
 FETCH_WAIT_SECONDS: Final = 5
+STOP_SECONDS: Final = 1
 BATCH_BYTES: Final = 512 * 1024  # a larger value travels alone
 MAX_REPLICAS: Final = 3
 _ALL_REPLICAS: Final = -1
@@ -180,7 +181,18 @@ async def consuming(settings: Kafka, *topics: str, **options: Any) -> AsyncItera
             await consumer.start()
         yield consumer
     finally:
-        await consumer.stop()
+        await stop(consumer)
+
+
+async def stop(consumer: Any) -> None:
+    """With its broker away, a consumer's `stop` may hang, or raise CancelledError and leave its client."""
+    for step in (consumer.stop, consumer._client.close):
+        task = asyncio.create_task(step())
+        try:
+            await asyncio.wait([task], timeout=STOP_SECONDS)
+        finally:
+            if not task.cancel() and not task.cancelled():
+                task.exception()
 
 
 async def read(settings: Kafka, topic: Topic, *, follow: bool) -> AsyncGenerator[list[Entry], None]:

@@ -9,7 +9,7 @@ from infra.log import open_log
 from schemas.config import Config
 from schemas.control import Control
 from schemas.log import Topic
-from tests.support.kafka import kafka_settings
+from tests.support.kafka import kafka_settings, shared_broker
 from tests.support.programs import free_port
 
 TOOL = ("quarantine", "crm", "search")
@@ -83,3 +83,14 @@ async def test_while_kafka_is_away_the_state_reaches_this_machine_and_survives_a
         await learns(gateway, messages[1])
     async with replica(tmp_path, "a", away) as (restarted, *_):
         assert [restarted.get(message.subject) for message in messages] == messages
+
+
+async def test_a_replica_follows_again_after_the_broker_stopped_answering(tmp_path, monkeypatch):
+
+    monkeypatch.setattr("infra.control.REREAD_SECONDS", 0.3)
+    kafka = kafka_settings()
+    async with replica(tmp_path, "a", kafka) as (ours, *_), replica(tmp_path, "b", kafka) as (theirs, *_):
+        with shared_broker().frozen():
+            await ours.publish(message := Control.decision(*TOOL, active=True))
+        monkeypatch.setattr("infra.control.REREAD_SECONDS", 600)
+        await learns(theirs, message)

@@ -3,18 +3,21 @@ import base64
 import dataclasses
 import hmac
 import json
+import re
+from pathlib import Path
 
 import pytest
 from aiohttp import web
 
 from processors.delivery import WebhookSender
-from schemas.alerts import Alert
+from schemas.alerts import RULES, Alert
 from schemas.config.alerts import Webhook
 from schemas.errors import CustomsError
 from schemas.log import Entry
 from tests.support.programs import free_port
 from tests.support.upstream import serving
 
+PAGE = Path(__file__).parents[2] / "docs/alerts.md"
 KEY = b"0123456789abcdef0123456789abcdef"
 ALERT = Alert("a", "tool.denied", "medium", "A tool was refused")
 
@@ -81,3 +84,17 @@ def test_an_error_does_not_quote_the_url():
     with pytest.raises(CustomsError, match="cannot be reached") as raised:
         sender(f"http://127.0.0.1:{free_port()}").process(entries({}))
     assert "path-secret" not in str(raised.value)
+
+
+def test_the_documented_receiver_accepts_only_what_was_signed(receiver):
+    url, received, _ = receiver
+    sender(url).process(entries({}))
+    ((headers, body),) = received
+    page = {}
+    exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.S)[1], page)
+    assert page["is_authentic"](KEY, headers, body) and not page["is_authentic"](KEY, headers, body + b" ")
+
+
+def test_the_page_lists_every_rule():
+    for rule, (severity, _) in RULES.items():
+        assert f"| `{rule}` | {severity} |" in PAGE.read_text()
