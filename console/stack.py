@@ -1,17 +1,20 @@
 """Starts the parts of Customs as processes, and answers for them on the admin port."""
 
 import asyncio
+import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import aiohttp
+import click
 from aiohttp import web
 
-from console.admin import Probe, add_probes
+from console.admin import Probe
 from console.supervisor import Supervisor, child
 from infra.http import listening
+from infra.logs import QUIET
 from schemas.config import Config
 
 PROBE_SECONDS = 2
@@ -66,6 +69,10 @@ async def whole_stack(path: Path, config: Config, supervisor: Supervisor) -> Asy
         gateway_workers(path, config, supervisor) as problem,
     ):
         supervisor.children.append(processors)
-        app = add_probes(web.Application(), config, problem)
-        async with listening(web.AppRunner(app, access_log=None), config.admin_listen):
+        from console.web.app import serving  # loads while the children start
+        from console.web.sessions import invitation
+
+        async with serving(config, problem):
+            if not os.environ.get(QUIET):  # the demo prints the link last
+                click.echo(invitation(config))
             yield problem

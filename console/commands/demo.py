@@ -18,6 +18,7 @@ from console.options import config_option
 from console.output import printable
 from console.stack import spare_address, whole_stack
 from console.supervisor import Supervisor
+from console.web.sessions import invitation
 from infra.config_file import load_config
 from infra.http import listening
 from infra.logs import configure_logging
@@ -139,3 +140,4 @@ def _suggest(path: Path, config: Config) -> None:
     for words in ("alerts --follow", "tools diff", "audit lineage --value t.okafor@example.org"):
         click.echo(f"  {customs} {words} {option}")
     click.echo(f"Edit {path}, and the gateway reloads it.")
+    click.secho(f"\n{invitation(config)}", bold=True)

@@ -1,0 +1,164 @@
+"""The list of calls, its export, and one call's page."""
+
+import io
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, Final, get_args
+
+from aiohttp import web
+
+from console import queries
+from console.output import write_csv
+from console.web.backend import BACKEND
+from console.web.render import Problem, given_time, link, page
+from infra.store import Row, Store
+from schemas.classes import CLASSES, MEDIA
+from schemas.events import STRENGTH, Outcome, Step
+
+PAGE_ROWS: Final = 50
+CSV_BATCH_ROWS: Final = 2000
+MAX_SHOWN_CHARACTERS: Final = 512 * 1024  # of all the payloads on one page
+
+DIRECTIONS: Final = {"arguments": "argument_classes", "results": "result_classes", "deep": "deep_classes"}
+
+# Most pages fill from the most recent calls, so those are searched first.
+_LOOK_BACK: Final = (timedelta(hours=1), timedelta(days=2))
+
+routes = web.RouteTableDef()
+
+
+@dataclass(frozen=True)
+class Filter(queries.Filter):
+    direction: str | None = None  # where `cls` was found
+
+    @classmethod
+    def read(cls, query: Mapping[str, str]) -> "Filter":
+        given: dict[str, Any] = {field.name: query.get(field.name) or None for field in fields(cls)}
+        given |= {name: given_time(query, name) for name in ("since", "until")}
+        for name, known in (("decision", STRENGTH), ("direction", DIRECTIONS)):
+            if given[name] not in (None, *known):
+                raise Problem(400, f"There is no such {name}", f"Choose one of {', '.join(known)}.")
+        return cls(**given)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in super().parameters.items() if name != "direction"}
+
+    @property
+    def sql(self) -> str:
+        if not self.direction:
+            return super().sql
+        column = DIRECTIONS[self.direction]
+        return f"{super().sql} AND " + (
+            f"has({column}, {{cls:String}})" if self.cls else f"notEmpty({column})"
+        )
+
+
+@routes.get("/calls")
+async def list_calls(request: web.Request) -> web.Response:
+    backend, query = request.app[BACKEND], request.query
+    which, at = Filter.read(query), given_time(query, "at")
+    rows = await backend.ask(_newest, which, (at, query.get("before", "")) if at else None)
+    chosen = {field.name: query[field.name] for field in fields(Filter) if query.get(field.name)}
+    last = rows[PAGE_ROWS - 1] if len(rows) > PAGE_ROWS else None
+    return page(
+        request,
+        "calls",
+        rows=rows[:PAGE_ROWS],
+        chosen=chosen,
+        older=last and link("/calls", chosen, at=last["time"], before=last["call_id"]),
+        total=await backend.ask(queries.count, which) if which.since else None,
+        choices={
+            "decision": STRENGTH,
+            "route": backend.config.routes,
+            "cls": (*CLASSES, MEDIA, *backend.config.classes),
+            "outcome": (*get_args(Outcome), "unknown"),
+        },
+    )
+
+
+def _newest(store: Store, which: Filter, before: tuple[datetime, str] | None) -> list[Row]:
+    """A page, and one row more if there is another page."""
+    end = before[0] if before else which.until or datetime.now(UTC)
+    for span in _LOOK_BACK:
+        if end - (which.since or datetime.min.replace(tzinfo=UTC)) > span:
+            rows = queries.page(store, replace(which, since=end - span), PAGE_ROWS + 1, before)
+            if len(rows) > PAGE_ROWS:
+                return rows
+    return queries.page(store, which, PAGE_ROWS + 1, before)
+
+
+@routes.get("/calls.csv", allow_head=False)
+async def export(request: web.Request) -> web.StreamResponse:
+    backend = request.app[BACKEND]
+    batches = await backend.ask(_csv, Filter.read(request.query))
+
+    def following(_: Store) -> bytes:
+        return next(batches, b"")
+
+    batch = await backend.ask(following)
+    response = web.StreamResponse(headers={"Content-Disposition": 'attachment; filename="calls.csv"'})
+    response.content_type, response.charset = "text/csv", "utf-8"
+    await response.prepare(request)
+    while batch:
+        await response.write(batch)
+        batch = await backend.ask(following)
+    return response
+
+
+def _csv(store: Store, which: Filter) -> Iterator[bytes]:
+    """What `customs audit calls --format csv` prints, a batch at a time."""
+    from console.commands.audit.calls import CSV_COLUMNS
+
+    rows = queries.calls(store, which)
+    for number in itertools.count():
+        write_csv(itertools.islice(rows, CSV_BATCH_ROWS), CSV_COLUMNS, text := io.StringIO())
+        yield (text.getvalue().partition("\n")[2] if number else text.getvalue()).encode()
+
+
+@routes.get("/calls/{id}")
+async def one_call(request: web.Request) -> web.Response:
+    backend, call_id = request.app[BACKEND], request.match_info["id"]
+    events = await backend.ask(queries.call_events, call_id)
+    if not events:
+        raise Problem(404, "No call has this id", "It may have expired, or not have reached the store yet.")
+    call = await backend.ask(queries.call, call_id)
+    room = MAX_SHOWN_CHARACTERS
+    for event in events:
+        event["shown"] = event["payload"][:room]
+        room -= len(event["shown"])
+    steps = call and _steps(call, events)
+    return page(request, "call", call_id=call_id, call=call, events=events, steps=steps)
+
+
+def _steps(call: Row, events: list[Row]) -> list[Row]:
+    """The six decisions. One that left no word in the record passed, unless an earlier one had refused."""
+    first = events[0]
+    usual = {
+        "version": call["protocol_version"] and f"Declared {call['protocol_version']}",
+        "identity": f"{call['agent']} acts for {call['person']}, says {call['issuer']}",
+        "authorization": first.get("grant") and f"Granted by {first['grant']}",
+        "arguments": _found(call["argument_classes"]),
+        "results": _found(call["result_classes"]),
+    }
+    steps, stopped = [], False
+    for name in get_args(Step):
+        spoken = [event for event in events if event.get("step") == name and event["kind"] != "findings"]
+        said = max(spoken, key=lambda event: STRENGTH.get(event.get("decision", "pass"), 0), default={})
+        step = {"name": name, "decision": said.get("decision", "pass"), "rule": said.get("rule")}
+        step["text"] = said.get("reason") or usual.get(name)
+        if name == "audit" and not said:
+            step |= {"decision": "recorded", "text": f"Chained at position {call['seq']:,}"}
+        elif stopped and not said:
+            step |= {"decision": "skipped", "text": "Not reached"}
+        elif name == "results" and not said and call["outcome"] == "unknown":
+            step |= {"decision": "unknown", "text": "No closing event has been recorded"}
+        stopped |= step["decision"] == "block"
+        steps.append(step)
+    return steps
+
+
+def _found(classes: list[str]) -> str:
+    return f"Found, and allowed: {', '.join(classes)}" if classes else "Nothing found"

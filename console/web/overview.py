@@ -1,0 +1,140 @@
+"""The overview. Each figure is one named view's answer, and links to the calls that it counts."""
+
+import asyncio
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Final
+
+from aiohttp import web
+
+from console.web.backend import BACKEND, Backend
+from console.web.render import Problem, given_time, link, page
+from infra import metrics
+from infra.store import Row
+from schemas.config import Config
+
+TOP: Final = 8
+MAX_BARS: Final = 100
+
+RANGES: Final = {"15m": 900, "1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
+DECISIONS: Final = {"pass": "passed", "modify": "modified", "redact": "redacted", "block": "blocked"}
+PERCENTILES: Final = ("p50", "p95", "p99")
+
+_STEPS: Final = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
+_DAY: Final = 86400
+_TICK: Final = timedelta(microseconds=1)
+# What a DateTime holds.
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
+_WINDOW: Final = "since = {since:String}, until = {until:String}"
+
+routes = web.RouteTableDef()
+
+
+@dataclass(frozen=True)
+class Window:
+    since: datetime
+    until: datetime
+
+    @property
+    def step(self) -> int:
+        least = (self.until - self.since).total_seconds() / MAX_BARS
+        return next((step for step in _STEPS if step >= least), int(least // _DAY + 1) * _DAY)
+
+    @property
+    def bounds(self) -> dict[str, datetime]:
+        return {"since": self.since, "until": self.until}
+
+    def buckets(self) -> dict[datetime, "Window"]:
+        """By their start. The first and the last are cut to the window."""
+        step, first = self.step, int(self.since.timestamp())
+        seconds = range(first - first % step, int(self.until.timestamp()) + 1, step)
+        starts = (datetime.fromtimestamp(second, UTC) for second in seconds)
+        return {
+            start: Window(max(start, self.since), min(start + timedelta(seconds=step) - _TICK, self.until))
+            for start in starts
+        }
+
+
+@routes.get("/")
+async def overview(request: web.Request) -> web.Response:
+    backend = request.app[BACKEND]
+    asked = {name: request.query.get(name, "").strip() for name in ("since", "until")}
+    asked["since"] = asked["since"] or await _usual_range(backend)
+    since, until = (given_time(asked, name) or datetime.now(UTC) for name in asked)
+    if not _EARLIEST <= since <= until <= _LATEST:
+        raise Problem(
+            400, "That time range is empty", "“since” must come before “until”, within 1970 to 2099."
+        )
+    window = Window(since, until)
+    values = {name: f"{moment:%Y-%m-%d %H:%M:%S.%f}" for name, moment in window.bounds.items()}
+    stepped, top = f"{_WINDOW}, step = {window.step}", f"ORDER BY calls DESC, 1, 2 LIMIT {TOP}"
+    questions = {
+        "volume": f"SELECT * FROM calls_over_time({stepped})",
+        "latency": f"SELECT * FROM latency_over_time({stepped})",
+        "classes": f"SELECT * FROM classes_by_server({_WINDOW}) ORDER BY route, direction",
+        "agents": f"SELECT * FROM calls_by_agent({_WINDOW}) {top}",
+        "tools": f"SELECT * FROM calls_by_tool({_WINDOW}) {top}",
+        "rules": f"SELECT * FROM blocks_by_rule({_WINDOW}) {top}",
+        "chains": "SELECT chain, source, last, signed_at, closed FROM chains ORDER BY closed, signed_at DESC",
+        "alerts": "SELECT severity, count() AS size FROM triaged_alerts WHERE state = 'open' GROUP BY ALL",
+    }
+    answers = await asyncio.gather(*(backend.query(sql, **values) for sql in questions.values()))
+    found = dict(zip(questions, answers, strict=True))
+    columns = ("calls", *DECISIONS.values())
+    return page(
+        request,
+        "overview",
+        asked=asked,
+        ranges=RANGES,
+        bounds=window.bounds,
+        decisions=DECISIONS,
+        totals={column: sum(row[column] for row in found["volume"]) for column in columns},
+        volume=_chart(window, found["volume"], DECISIONS, "bar"),
+        latency=_chart(window, found["latency"], {name: f"{name}_ms" for name in PERCENTILES}, "line"),
+        classes=_matrix(found["classes"]),
+        alerts={row["severity"]: row["size"] for row in found["alerts"]},
+        lag=await asyncio.to_thread(_lag, backend.config),
+        **{name: found[name] for name in ("agents", "tools", "rules", "chains")},
+    )
+
+
+async def _usual_range(backend: Backend) -> str:
+    """A day, or less on a stack so young that its calls would all fall into one bar."""
+    first = await backend.query("SELECT time FROM summaries ORDER BY call_id LIMIT 1")
+    age = (datetime.now(UTC) - first[0]["time"]).total_seconds() if first else 0
+    return next((name for name in ("15m", "1h") if age < RANGES[name]), "24h")
+
+
+def _chart(window: Window, rows: list[Row], columns: dict[str, str], kind: str) -> dict[str, Any]:
+    """What console.js draws, and what the table under the chart lists."""
+    by_start, buckets = {row["start"]: row for row in rows}, window.buckets()
+    clock = "%H:%M:%S" if window.step < 60 else "%H:%M" if window.step < 1800 else "%b %d %H:%M"
+    return {
+        "kind": kind,
+        "labels": [f"{start:{clock if window.step < _DAY else '%Y-%m-%d'}}" for start in buckets],
+        "links": [link("/calls", bucket.bounds) for bucket in buckets.values()],
+        "series": [
+            {"name": name, "points": [by_start.get(start, {}).get(column) for start in buckets]}
+            for name, column in columns.items()
+        ],
+    }
+
+
+def _matrix(rows: list[Row]) -> dict[str, Any]:
+    totals: Counter[str] = Counter()
+    cells: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for row in rows:
+        totals[row["class"]] += row["calls"]
+        cells[row["route"], row["direction"]][row["class"]] = row["calls"]
+    highest = max((row["calls"] for row in rows), default=0)
+    return {"names": [name for name, _ in totals.most_common()], "cells": cells, "highest": highest}
+
+
+def _lag(config: Config) -> dict[str, int]:
+    """By stage, from the processors that share this data directory."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    families = text_string_to_metric_families(metrics.render(config).decode())
+    samples = (s for family in families if family.name == metrics.STAGE_LAG.name for s in family.samples)
+    return {sample.labels["stage"]: int(sample.value) for sample in samples}

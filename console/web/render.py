@@ -1,0 +1,122 @@
+"""Turns values into pages. Whatever a template prints is escaped, with its hidden characters made visible."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, Final
+from urllib.parse import urlencode
+
+import jinja2
+from aiohttp import web
+from markupsafe import Markup
+
+from console.options import parse_time
+from console.output import cell, printable
+from console.web.sessions import Session
+
+SESSION: Final = web.RequestKey("session", Session)
+
+MAX_INDENT: Final = 16
+
+# Letters and marks that Unicode counts as printable, and that a browser draws as nothing.
+_BLANK: Final = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+_MARKER: Final = re.compile(r"(\[CUSTOMS-[A-Z]+:[\w:-]{1,400}\])")
+_JSON_TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"?|\{\s*+\}|\[\s*+\]|[][{},:]|[^][{},:" \t\r\n]+', re.S)
+
+
+class Problem(Exception):
+    """Becomes an error page."""
+
+    def __init__(self, status: int, title: str, detail: str = "") -> None:
+        super().__init__(title)
+        self.status, self.title, self.detail = status, title, detail
+
+
+def page(request: web.Request, template: str, status: int = 200, /, **values: Any) -> web.Response:
+    shared = {"session": request.get(SESSION), "path": request.path, "query": request.query}
+    text = _templates().get_template(f"{template}.html").render(shared | values)
+    return web.Response(text=text, status=status, content_type="text/html")
+
+
+def redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": location})
+
+
+def link(path: str, base: Mapping[str, Any] | None = None, /, **query: Any) -> str:
+    """Empty values are left out."""
+    given = {**(base or {}), **query}
+    pairs = {name: cell(v) if isinstance(v, datetime) else v for name, v in given.items() if v}
+    return f"{path}?{urlencode(pairs, safe=':/', errors='replace')}" if pairs else path
+
+
+def given_time(query: Mapping[str, Any], name: str) -> datetime | None:
+    text = str(query.get(name, "")).strip()
+    try:
+        return parse_time(text) if text else None
+    except ValueError as error:
+        raise Problem(400, f"“{name}” cannot be read", f"{error}.") from None
+
+
+def visible(text: str) -> str:
+    return _BLANK.sub(lambda blank: json.dumps(blank[0])[1:-1], printable(text))
+
+
+def laid_out(payload: str) -> Iterator[str]:
+    """Lines. JSON is indented without being parsed, so each value keeps its exact text and may be cut off."""
+    if not payload.lstrip().startswith(("{", "[")):
+        yield from payload.split("\n")
+        return
+    depth = 0
+    line: list[str] = []
+    for token in _JSON_TOKEN.findall(payload):
+        if token in ("}", "]"):
+            yield "".join(line)
+            depth = max(0, depth - 1)
+            line = ["  " * min(depth, MAX_INDENT)]
+        line.append(": " if token == ":" else token)
+        if token in ("{", "[", ","):
+            yield "".join(line)
+            depth += token != ","
+            line = ["  " * min(depth, MAX_INDENT)]
+    yield "".join(line)
+
+
+def marked(payload: str) -> Markup:
+    """A payload as HTML, with what stands for each finding highlighted."""
+    pieces = _MARKER.split("\n".join(map(visible, laid_out(payload))))
+    return Markup().join(Markup("<mark>%s</mark>") % p if odd % 2 else p for odd, p in enumerate(pieces))
+
+
+def _age(moment: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
+    size, unit = next(u for u in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")) if u[0] <= (seconds or 1))
+    return f"{seconds // size} {unit} ago"
+
+
+def _duration(microseconds: int) -> str:
+    return f"{microseconds / 1e3:.1f} ms" if microseconds < 1e6 else f"{microseconds / 1e6:,.2f} s"
+
+
+def _printed(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    return value if isinstance(value, Markup) else visible("" if value is None else str(value))
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("console.web"),
+        autoescape=True,
+        finalize=_printed,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals["link"] = link
+    environment.filters |= {"marked": marked, "age": _age, "duration": _duration, "number": "{:,}".format}
+    return environment

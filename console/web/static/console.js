@@ -1,0 +1,85 @@
+// Every page works without this file. It adds the charts, the theme switch and a few conveniences.
+"use strict";
+
+const root = document.documentElement;
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+// A custom property holds an unresolved light-dark(), so an element has to resolve it.
+function colour(name) {
+  const probe = document.body.appendChild(document.createElement("i"));
+  probe.style.color = `var(--${name})`;
+  const resolved = getComputedStyle(probe).color;
+  probe.remove();
+  return resolved;
+}
+
+function draw(canvas) {
+  const { kind, labels, links, series } = JSON.parse(canvas.dataset.chart);
+  const stacked = kind === "bar";
+  Chart.defaults.color = colour("dim");
+  Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
+  Chart.defaults.font.size = 11;
+  Chart.getChart(canvas)?.destroy();
+  new Chart(canvas, {
+    type: kind,
+    data: {
+      labels,
+      datasets: series.map(({ name, points }) => ({
+        label: name,
+        data: points,
+        backgroundColor: colour(name),
+        borderColor: colour(name),
+        borderWidth: stacked ? 0 : 1.5,
+        pointRadius: 1.5,
+        categoryPercentage: 0.92,
+      })),
+    },
+    options: {
+      animation: false,
+      maintainAspectRatio: false,
+      interaction: { mode: "index", intersect: false },
+      plugins: { legend: { align: "end", labels: { boxWidth: 8, boxHeight: 8 } } },
+      scales: {
+        x: { stacked, grid: { display: false }, ticks: { maxRotation: 0, autoSkipPadding: 28 } },
+        y: {
+          stacked,
+          beginAtZero: true,
+          border: { display: false },
+          grid: { color: colour("line") },
+          ticks: { maxTicksLimit: 5, precision: stacked ? 0 : undefined },
+        },
+      },
+      onClick(event, [column], chart) {
+        if (!column) return;
+        const [bar] = stacked ? chart.getElementsAtEventForMode(event, "point", { intersect: true }) : [];
+        location.assign(links[column.index] + (bar ? `&decision=${series[bar.datasetIndex].name}` : ""));
+      },
+    },
+  });
+}
+
+const drawAll = () => document.querySelectorAll("canvas[data-chart]").forEach(draw);
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+prefersDark.addEventListener("change", drawAll);
+addEventListener("DOMContentLoaded", drawAll);
+
+addEventListener("click", (event) => {
+  const { target } = event;
+  if (target.matches("[data-theme-switch]")) {
+    const dark = root.dataset.theme ? root.dataset.theme === "dark" : prefersDark.matches;
+    localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
+    drawAll();
+  } else if (target.matches("[data-tick-all]")) {
+    for (const box of target.form.querySelectorAll("[name=id]")) box.checked = target.checked;
+  } else if (target.matches("[data-confirm]")) {
+    if (!confirm(target.dataset.confirm)) event.preventDefault();
+  } else if (!target.closest("a, input, button") && !String(getSelection())) {
+    target.closest("tr")?.querySelector("a.open")?.click();
+  }
+});
+
+// Keeps blank fields out of the address, so that a filter is short enough to share.
+addEventListener("formdata", ({ target, formData }) => {
+  if (target.method !== "get") return;
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+}, true);
