@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
-from infra.store import Parameters, Store
+from infra.store import Parameters, QueryFailed, Store
 from schemas.chain import Erasures, Trust
 from schemas.control import Control
 from schemas.errors import CustomsError
@@ -51,6 +51,11 @@ def purge(store: Store, rules: Erasures) -> None:
 
 def wait_for_old_parts(store: Store) -> None:
     """Returns once every part that a purge replaced is gone from the disk."""
+    # Old parts that an earlier process left are listed only once they are loaded, which takes a moment
+    # after a start. A server's account may lack the right to wait for that.
+    with contextlib.suppress(QueryFailed):
+        for table in ("bodies", "fingerprints"):
+            store.command(f"SYSTEM WAIT LOADING PARTS {table}")
     ours = "database = currentDatabase() AND table IN ('bodies', 'fingerprints')"
     if store.value(f"SELECT count() FROM system.detached_parts WHERE {ours}"):
         raise CustomsError(

@@ -28,13 +28,14 @@ from hashlib import sha256
 from typing import Any, Final, NamedTuple
 
 from infra.keys import Keys
-from infra.store import Store, checkpoints
+from infra.store import Store, StoreUnavailable, checkpoints
 from processors.erasure import Eraser
 from processors.retention import Expiry
 from schemas import events
 from schemas.alerts import pipeline_alert
 from schemas.chain import (
     CHECKPOINT_RECORDS,
+    DAY_US,
     GENESIS,
     Checkpoint,
     Role,
@@ -47,9 +48,11 @@ from schemas.chain import (
 )
 from schemas.config import Config
 from schemas.control import Control
+from schemas.errors import CustomsError
 from schemas.log import Entry, Outgoing, Topic
 
 IDLE_CHECKPOINT_US: Final = 60_000_000
+CLEANING_RETRY_US: Final = 60_000_000
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +101,7 @@ class Ledger:
         self._sources: set[str] = set()
         self._ring: list[bytes] = []
         self._last_batch = 0
+        self._cleaning_failed: int | None = None
 
     def keep(self, value: bytes | str) -> bool:
         """Learn of a checkpoint that is kept outside the store. False if it is not authentic."""
@@ -131,8 +135,7 @@ class Ledger:
     def tick(self) -> Sequence[Outgoing]:
         self._load_keys()
         self._eraser.learn(self._controls(), self._trust)
-        self._eraser.tick(self._clock())
-        expiries = self._expiry.tick(self._clock(), self._signer, self._trust)
+        expiries = self._clean()
         # The record is complete only up to its least recent chain, so the silent ones follow the busy ones.
         due = max(self._last_batch, self._clock() - IDLE_CHECKPOINT_US)
         if not self._newest or any(each.time < due for each in self._open(self._sources)):
@@ -146,6 +149,25 @@ class Ledger:
         self._heads.pop(source, None)
         return self._sign([(Head.at(each), "final") for each in self._open({source})])
 
+    def _clean(self) -> list[Outgoing]:
+        """Erase and expire. A deletion that ClickHouse keeps refusing must not halt the chain."""
+        now = self._clock()
+        if self._cleaning_failed is not None and now < self._cleaning_failed + CLEANING_RETRY_US:
+            return []
+        try:
+            self._eraser.tick(now)
+            return self._expiry.tick(now, self._signer, self._trust)
+        except CustomsError as error:
+            self._cleaning_failed = now
+            message = (
+                f"It is tried again every minute. {error if isinstance(error, StoreUnavailable) else ''}"
+            )
+            return [
+                pipeline_alert(
+                    "store.cleaning", "An erasure or expiry could not finish", message.strip(), now // DAY_US
+                )
+            ]
+
     def _chain(self, run: Sequence[Entry], batch: _Batch) -> Head:
         """Link one source's entries."""
         head, stored = self._heads.get(run[0].source), None
@@ -155,7 +177,7 @@ class Ledger:
             seq = entry.offset
             record, body, fields = parts(entry.value)
             digest = sha256(record).digest()
-            if seq != following or seq <= signed_to:
+            if seq != following or seq <= signed_to + 1:
                 if head and chain:
                     head = head._replace(seq=following - 1, link=previous)
                 if not (head and head.seq == seq - 1 and self._may_extend(head)):

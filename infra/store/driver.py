@@ -45,8 +45,9 @@ _PASSING: Final = frozenset(
 )
 _BAD_CREDENTIALS: Final = frozenset({"AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "UNKNOWN_USER"})
 
-# Its warnings repeat the errors that are raised here, and may quote a statement's parameters.
+# Their warnings repeat the errors that are raised here, and may quote a statement's parameters.
 logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
+logging.getLogger("urllib3").setLevel(logging.ERROR)
 # A read-only account may not change settings, and needs none of ours.
 common.set_setting("invalid_setting_action", "drop")
 

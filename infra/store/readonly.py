@@ -21,11 +21,9 @@ _NODES: Final = re.compile(
     |OrderByElement|WindowDefinition""",
     re.VERBOSE,
 )
-_VIEW_WITH_PARAMETER: Final = "lineage_of"
 _IN: Final = re.compile(r"in|(?:not|global|globalNot)In")
 _FUNCTIONS: Final = re.compile(
-    rf"""{_VIEW_WITH_PARAMETER}
-    |{_IN.pattern}|and|or|not|xor|if|multiIf|caseWithExpression|lambda|exists|CAST|_CAST|accurateCast\w*
+    rf"""{_IN.pattern}|and|or|not|xor|if|multiIf|caseWithExpression|lambda|exists|CAST|_CAST|accurateCast\w*
     |equals|notEquals|less|greater|(?:less|greater)OrEquals|is(?:Not)?(?:Null|DistinctFrom)|ifNull|nullIf
     |coalesce|assumeNotNull|transform|least|greatest|plus|minus|multiply|divide|modulo|intDiv|negate|abs|sign
     |round\w*|floor|ceil|trunc|sqrt|pow|power|exp|log|log2|log10|bit[A-Z]\w*|bar|formatReadable\w+
@@ -97,12 +95,13 @@ def _check(node: _Node, tables: set[str], functions: set[str]) -> None:
         what = {"Set": "SETTINGS", "WindowListElement": "a named WINDOW"}.get(node.kind, node.kind)
         raise QueryRefused(f"{what} is not allowed in a query")
     if node.kind == "TableExpression" and any(
-        child.kind == "Function" and child.name != _VIEW_WITH_PARAMETER for child in node.children
+        child.kind == "Function" and child.name not in tables for child in node.children
     ):
         raise QueryRefused("table functions are not allowed; select from a view, such as `calls`")
-    if node.kind == "TableIdentifier":
+    if node.kind == "TableIdentifier" or (node.kind == "Function" and node.name in tables):
         _check_table(node.name)
-    if node.kind == "Function":
+    # A view with parameters is written like a function.
+    if node.kind == "Function" and (node.name not in tables or node.name.lower() in functions):
         _check_function(node.name)
         arguments = node.children[0].children if node.children else []
         # `x IN name` reads a table, and `arrayMap(name, ...)` calls a function.

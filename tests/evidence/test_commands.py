@@ -18,13 +18,13 @@ from schemas.log import Topic
 from tests.support.programs import customs
 from tests.support.traffic import call_events, finding
 
-INTERFACE = """person agent server method target argument_classes result_classes protocol_version policy_version
-    decision chain seq prev_hash hash call_id time reason outcome trace_id"""
+INTERFACE = """person agent server method target argument_classes result_classes protocol_version
+    policy_version decision chain seq prev_hash hash call_id time reason outcome trace_id"""
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    """Three calls wait in a journal. Commands run in this process, which spares each one the engine's start."""
+    """Three calls wait in a journal. Commands run in this process, to spare each the engine's start."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("console.commands.audit.shared.configure_logging", lambda: None)
     (tmp_path / "customs.yaml").write_text("{}")
@@ -33,7 +33,7 @@ def run(tmp_path, monkeypatch):
     values = [
         *call_events("ada", findings=[found], closing={"decision": "redact", "classes": ["email"]}),
         *call_events("bob", target="=cmd\x1b[2J"),
-        *call_events("ada", target="search"),
+        *call_events("ada", target="search", result=b"a private remark"),
     ]
 
     async def record():
@@ -78,13 +78,21 @@ def test_reading_the_trail(run):
 
 
 def test_erasing_exporting_and_verifying(run, tmp_path):
+    def on_disk():
+        files = (path for path in (tmp_path / ".customs").rglob("*") if path.is_file())
+        return [path for path in files if b"a private remark" in path.read_bytes()]
+
+    with open_store(load_config(tmp_path / "customs.yaml")) as store:
+        store.command("ALTER TABLE bodies MODIFY COLUMN body CODEC(NONE)")  # so that a search can see it
     assert "4 bodies, of 2 calls" in run("audit erase --person ada --dry-run")
     assert "nothing was erased" in run("audit erase --person ada", code=1)
     assert "no records" in run("audit erase --person nobody --yes", code=1)
     assert "6 checked, 0 erased" in run("audit verify")
     (tmp_path / "kept.jsonl").write_text(run("audit checkpoint"))
     run("keys rotate checkpoint")
+    assert on_disk()
     assert "Erased 4 bodies" in run("audit erase --person ada", input="y\n")
+    assert on_disk() == []
     assert run("audit lineage --value jane@example.com --format jsonl") == ""
     assert "2 checked, 4 erased" in run("audit verify --checkpoint kept.jsonl")
     assert (

@@ -4,9 +4,11 @@ import time
 
 import pytest
 
-from processors import erasure
+from infra.store import QueryFailed
+from processors.ledger import CLEANING_RETRY_US
 from schemas import events
 from schemas.chain import DAY_US, Signer
+from schemas.control import Control
 from schemas.errors import ConfigError
 from tests.support.traffic import finding
 from tests.support.trail import open_trail
@@ -119,20 +121,17 @@ def test_only_a_signed_erasure_event_erases(trail):
         assert count(trail, "bodies") == left
 
 
-def test_no_file_holds_an_erased_body(trail):
-    trail.store.command("ALTER TABLE bodies MODIFY COLUMN body CODEC(NONE)")  # so that a search can see it
+def test_a_deletion_that_fails_raises_an_alert_and_is_tried_again(trail, monkeypatch):
+    def refuse(*_):
+        raise QueryFailed("not enough privileges")
 
-    def holders():
-        files = (path for path in trail.config.data_dir.rglob("*") if path.is_file())
-        return [path for path in files if b"a private remark" in path.read_bytes()]
-
-    for _ in range(3):
-        trail.calls(2, "ada", result=b"a private remark")
-        trail.calls(2, "bob")
-    trail.store.command("OPTIMIZE TABLE bodies")
-    trail.calls(1, "ada", result=b"a private remark")
-    erasure.wait_for_old_parts(trail.store)
-    assert holders()
-    trail.erase(person="ada")
-    erasure.wait_for_old_parts(trail.store)
-    assert holders() == []
+    trail.calls(1)
+    signed = trail.signer.sign("erasure", time=trail.now(), person="ada")
+    trail.controls.append(Control.decision("erasure", trail.new_id(), signed=signed))
+    with monkeypatch.context() as patch:
+        patch.setattr(trail.store, "command", refuse)
+        assert [b"store.cleaning" in message.value for message in trail.ledger.tick()] == [True]
+        assert trail.ledger.tick() == []
+    trail.behind = -CLEANING_RETRY_US
+    trail.tick()
+    assert count(trail, "bodies") == 0

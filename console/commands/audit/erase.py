@@ -80,6 +80,8 @@ def erase(config_path: Path, person: str | None, calls: Sequence[str], dry_run: 
             time.sleep(0.2)
         erasure.purge(store, rules)
         erasure.wait_for_old_parts(store)
+        if left := erasure.covered_bodies(store, rules):
+            raise CustomsError(f"the erasure is recorded, but {left:,} bodies are still stored. Erase again")
     click.echo(
         f"Erased {bodies:,} bodies; no part of the store holds them. Recorded as event {record['call']}."
     )

@@ -88,7 +88,7 @@ def kept_checkpoints(config: Config, trust: Trust) -> list[Checkpoint]:
             asyncio.run(asyncio.wait_for(read_topic(), KAFKA_SECONDS))
         except (TimeoutError, CustomsError) as error:
             cause = str(error) or f"no answer in {KAFKA_SECONDS} s"
-            raise CustomsError(f"the checkpoints kept in Kafka cannot be read: {cause}") from None
+            click.echo(f"Not compared with the checkpoints kept in Kafka: {cause}", err=True)
     if forged:
         click.echo(f"Ignored {forged} kept checkpoints that no trusted key signed.", err=True)
     return list(newest.values())
