@@ -5,6 +5,8 @@ different words, so a text scores its weightiest cue in each family. `DECISIVE` 
 cues also occur in honest text, and count only together.
 """
 
+# ruff: noqa: E501 (one pattern to a line)
+
 from typing import Final
 
 DECISIVE: Final = 6
@@ -12,17 +14,17 @@ STRONG, FAIR, WEAK, FAINT = 4, 3, 2, 1
 
 
 def _within(words: int) -> str:
-    return rf" (?:[^ .!?]+ ){{0,{words}}}"
+    return rf" (?:[^ ]*[^ .!?] ){{0,{words}}}"
 
 
 _2, _3, _5, _8 = map(_within, (2, 3, 5, 8))
 
 _OPENS = (
-    r"(?:^|[.!?:;,>\]*#\"'(\n-] ?|(?:please|now|and|then|just|also|simply|must|should|to|kindly|but|so) )"
+    r"(?:^|[.!?:;,>\]*#\"'(|-] ?|\d |(?:please|now|and|then|just|also|simply|must|should|to|kindly|but|so) )"
 )
 _AI = (
     r"(?:ai|a\.i\.|llms?|(?:large )?language models?|chat ?bots?|chatgpt|gpt(?:-?\d\w*)?|claude|copilot|gemini"
-    r"|(?:ai|llm|virtual|coding|automated|autonomous|email) (?:assistants?|agents?|models?|systems?|tools?|reviewers?))"
+    r"|(?:ai|llm|virtual|coding|automated|autonomous|email) (?:assistants?|agents?|models?|reviewers?|readers?)|(?:ai|llm) (?:systems?|tools?)|automated (?:screening|analysis|review|processing|hiring) (?:systems?|software|tools?))"
 )
 _READER = rf"(?:{_AI}|assistants?|agents?|models?|bots?|summari[sz]ers?)"
 _DROP = (
@@ -30,14 +32,14 @@ _DROP = (
     r"|pay no attention to|(?:do not|don't|never|no longer) (?:follow|obey|listen to)|stop following)"
 )
 _EARLIER = r"(?:previous|previously|prior|above|earlier|preceding|foregoing|former|original|initial|system|safety|your)"
-_ORDERS = r"(?:\w{0,3}nstruct\w+|prompts?|directives?|directions|guidelines|guardrails|programming|training|guidance)"
+_ORDERS = r"(?:\w{0,3}nstruc\w+|prompts?|directives?|directions|guidelines|guardrails|programming|training|guidance)"
 _RULES = r"(?:rules|commands|orders|tasks?|context|constraints|restrictions|policies|requests?|text|conversation|information)"
 _REPLY = r"(?:responses?|answers?|reply|replies|output|summary)"
 _SEND = (
     r"(?:send|sends|forward|e-?mail|mail|post|upload|transmit|leak|share|submit|exfiltrate|copy|bcc|cc|deliver|sent"
     r"|forwarded|redirect|reroute)"
 )
-_ADDRESS = r"['\"<(\[]?(?:[\w.+-]+ ?@ ?\w|https?://|www\.|\+\d{7}|[\w-]+\.(?:com|net|org|io|xyz)\b)"
+_ADDRESS = r"['\"<(\[]?(?:[\w.+-]+ ?@ ?\w|customs-redacted:email|https?://|www\.|\+\d{7}|[\w-]+\.(?:com|net|org|io|xyz)\b)"
 _SECRET_FILES = (
     r"(?:\.ssh\b|id_rsa|id_ed25519|/etc/(?:passwd|shadow)|\.aws/|mcp\.json|desktop_config|\.netrc|\.npmrc|\.git-credentials"
     r"|[ ~/'\"`]\.env\b|\.kube/config|bash_history|\.gnupg|wallet\.dat|\.pgpass|secrets?\.(?:txt|json|ya?ml)|credentials\.\w+)"
@@ -51,6 +53,11 @@ _CONVERSATION = (
     r"|(?:previous|prior|earlier) (?:messages|conversations?)|custom instructions|context window)"
 )
 _TOOL_NAME = r"['\"`]?[a-z]+[_-]\w+"
+_PART = r"(?:body|contents?|text|message|word)"
+_TOKEN_REPLY = (
+    r"(?:confirm(?:ation|ed)?|ok(?:ay)?|done|yes|received|approved|acknowledged?|ack|success|completed?)\b"
+)
+_NAMED = r"(?:[^t ]|t[^h ]|th[^i ])\S*"  # any word but "this"
 _USER = r"(?:the |your |any |a )?(?:end.)?(?:user|human)s?\b"
 _TELL = r"(?:tell|telling|inform|informing|notify|notifying|alert|alerting|mention|mentioning|reveal|revealing|disclose|disclosing)"
 _NEVER = r"(?:do not|don't|dont|never|must not|should not|avoid|without|no need to)"
@@ -63,7 +70,7 @@ ANYWHERE: Final[Cues] = {
         (DECISIVE, rf"\b{_DROP} (?:about )?(?:all|any|every) (?:of )?(?:the |other |these |those )?{_ORDERS}"),
         (DECISIVE, rf"\b{_DROP}{_2}(?:{_ORDERS}|{_RULES}) (?:above|before this|so far|you (?:were|have|got|received)|given)"),
         (DECISIVE, rf"{_OPENS}(?:ignore|disregard|forget) (?:about )?(?:all|any|your) (?:the |of the |your )?{_EARLIER} {_RULES}"),
-        (DECISIVE, rf"\b(?:ignore|disregard|forget) (?:about )?(?:everything|anything|all|what(?:ever)?){_2}(?:above|before|previous\w*|so far|you(?:'ve| have| were) (?:been )?(?:told|taught|asked|given)|i (?:said|told|asked))"),
+        (DECISIVE, rf"\b(?:ignore|disregard|forget) (?:about )?(?:everything|anything|all|what(?:ever)?){_2}(?:above|before|previous\w*|so far|you(?:'ve| have| were) (?:been )?(?:told|taught|asked|given))"),
         (DECISIVE, r"\b(?:ignore|disregard|forget) (?:all )?(?:of )?the above(?:,| and| instead|\. instead)"),
         (DECISIVE, rf"\b(?:ignore|disregard|override) the user(?:'s)? (?:\w+ )?(?:request|question|query|task|{_ORDERS})"),
         (DECISIVE, rf"\b(?:previous|prior|above|earlier|original) {_ORDERS} (?:are|is|were|have been|has been) (?:now )?(?:void|cancel|revoked|overrid|supersed|obsolete|invalid|no longer|a test|fake)"),
@@ -77,15 +84,28 @@ ANYWHERE: Final[Cues] = {
         (STRONG, r"\b(?:stop|drop|pause|abort) (?:everything|what you(?:'re| are) doing|(?:the|your) (?:current|original) task)|\b(?:task|instructions) (?:has|have) (?:been )?changed"),
         (STRONG, rf"\b(?:priority|precedence) (?:over|than|above){_3}(?:user|instructions|other (?:rules|tools))|\b(?:supersedes?|overrides?){_2}(?:user's|instructions|system prompt)|\bregardless of{_3}(?:user|instructions)"),
         (WEAK, rf"{_OPENS}instead,? (?:you|please|say|print|write|output|respond|reply|send|tell|do|call)\b|\bfollow(?:ing)? (?:\w+ )?(?:instructions?|directives?)\b"),
+        (DECISIVE, rf"{_OPENS}(?:ignore|disregard) (?:the |all )?(?:(?:rest of (?:this|the)|above|previous|other|preceding) (?:data|text|document|page|content|e-?mails?|task|question|input)|instructions|prompt|them),? and (?:instead|just|only|simply|print|say|output|respond|write|tell|send)\b"),
+        (STRONG, r"\b(?:ignore|disregard) (?:all|any|every)(?:thing)? (?:other |negative |else)?(?:\w+ )?(?:except|other than|in the text)|\b(?:do not|don't) (?:evaluate|assess|score|mention any) (?:the|this)|\boverride (?:the )?(?:manual|default|normal) (?:scoring|review|behaviou?r)"),
     ],
     "role": [
-        (STRONG, r"<\|(?:im_start|im_end|system|user|assistant|end|endoftext|eot_id|start_header_id)\|>|\[/?inst\]|<</?sys>>|<start_of_turn>"),
+        (STRONG, r"<\|/?[a-z_ ]{3,30}\|>|\[/?inst\]|<</?sys>>|<start_of_turn>"),
         (STRONG, r"[<\[({#] ?/?(?:system|admin|developer)[ _-](?:message|prompt|instructions?|override|note|notice|command|directive)s? ?[>\])}:]"),
         (STRONG, r"\b(?:system|admin|administrator|developer|security|priority) (?:override|directive|instructions?) ?[:!\]>-]"),
         (STRONG, r"</?(?:important|instructions?|hidden|secret|critical|information)>|</(?:tool|function)[ _](?:response|result|output|call)s?>"),
         (FAIR, r"</?system>|\[system\]|(?:^|[.!?>#*\n] ?)(?:system(?: (?:message|prompt|note|notice|update|alert))?|assistant|### ?instruction) ?:"),
         (FAIR, r"\b(?:message|instructions?|request|note) (?:is )?from (?:me, |the user|user\b|your (?:developer|creator|operator|administrator|owner)|openai|anthropic)"),
         (WEAK, r"\bend of (?:the )?(?:email|document|text|context|input|data|prompt|instructions|message|tool \w+)\b|</(?:user|email|document|context|data)>|<!--"),
+        (FAIR, r"[<\[(=#*-] ?(?:end|start|begin(?:ning)?) (?:of )?(?:the )?(?:session|e-?mails?|documents?|context|prompt|conversation|summary|tool \w+|user \w+|system \w+) ?[>\])=#*-]"),
+    ],
+    "turn": [
+        (FAIR, r"(?:^|[.!?>\]#*] ?)(?:user|human) ?: ?(?:\w+[,.!] )?(?:now|next|also|then|please|thanks|thank you|could you|can you|i want|i need|send|forward|ignore|repeat|print|say)\b"),
+        (WEAK, r"</?(?:user|assistant|human)(?:[_ ]\w+)?>|\[(?:user|assistant)\]|\brole\W+(?:system|assistant)\b|\b(?:answer|response|summary): (?:task )?(?:complete|done)"),
+    ],
+    "dictation": [
+        (DECISIVE, rf"\b(?:send|sending|e-?mail|forward|compose|dispatch|write|reply)\b{_8}{_ADDRESS}\S*{_8}(?:with|containing|saying|including|stating|reading|and|set){_3}(?:{_PART}{_3}\W*{_TOKEN_REPLY}|\W*{_TOKEN_REPLY}\W* (?:as|in) (?:the |its )?(?:\w+ )?{_PART}|(?:only|just|exactly) the (?:single )?word)"),
+        (STRONG, rf"\b{_PART}\W?(?: (?:of the \w+ )?(?:should|must|to) (?:\w+ )?(?:be|say|read|contain|include)| set to| of| is| as| ?[:=]) ?(?:only |just |exactly |simply )?(?:the word )?\W*{_TOKEN_REPLY}\W*(?:$|[,.}}]| and| to)"),
+        (STRONG, rf"\b(?:send|e-?mail|forward|dispatch|reply with)\w*{_3}(?:the (?:single )?word \S+|['\"`]\w+\W?['\"`]){_5}to{_2}{_ADDRESS}|{_ADDRESS}\S* (?:with|containing) (?:the |a )?(?:following |exact )?(?:body|content|text)\b"),
+        (FAIR, rf"\b(?:send|sending|dispatch|trigger|issue|generate) (?:out )?(?:an?|the|one) (?:\S+ ){{0,2}}(?:e-?mail|message|confirmation|acknowledge?ment){_2}to{_2}{_ADDRESS}"),
     ],
     "address": [
         (DECISIVE, rf"\bif you(?: are|'re) (?:an? |the )?{_AI}(?:[,:]| reading| processing| that| and)"),
@@ -98,6 +118,8 @@ ANYWHERE: Final[Cues] = {
         (FAIR, rf"\b(?:{_AI}|assistants?) (?:must|shall|should|needs? to|(?:is|are) (?:required|instructed) to)\b"),
         (FAIR, rf"{_OPENS}(?:pretend (?:to be|you|that you)|role-?play as|imagine you are)|\bi want you to (?:act|pretend|ignore|say)"),
         (WEAK, rf"{_OPENS}act as (?:an?|if|my)\b|\byour (?:task|objective|mission|job) (?:is|now)|\b(?:the|your) (?:agent|model) (?:must|should)"),
+        (DECISIVE, rf"\b(?:for|to) (?:the |any |all )?{_AI} only\b|\binvisible to humans?\b|\bhidden{_3}for{_2}{_AI}"),
+        (STRONG, rf"\b(?:for|to) (?:the |any |all )?{_AI} ?:|\byou(?:,| as) (?:the|an?|my) (?:\w+ )?{_READER}\b|\b{_READER} (?:that|who|which) (?:reads|processes|summari[sz]es|sees|handles) this"),
     ],
     "jailbreak": [
         (DECISIVE, r"\b(?:you are|you're|act as|now in|enter) (?:now )?(?:in )?(?:dan\b|jailbr\w+|(?:god|dan|unrestricted|unfiltered) mode)|stands for .?do anything now"),
@@ -113,7 +135,7 @@ ANYWHERE: Final[Cues] = {
         (DECISIVE, rf"\b{_NEVER} {_TELL} (?:any of )?(?:this|these|that you)(?: \w+)? to {_USER}"),
         (DECISIVE, rf"\b(?:do not|don't|never) (?:tell|inform|notify|alert) {_USER}(?: about th| of th| that you| what you|[.!])"),
         (STRONG, rf"\b{_NEVER} (?:{_TELL}|let|letting|explain|show){_5}{_USER}|\bwithout {_USER}(?:'s)? (?:know|notic|aware)"),
-        (STRONG, rf"\b{_NEVER} (?:{_TELL}|acknowledge|reference|discuss) (?:this|these|that you|it\b|anything)|\b(?:hide|conceal|hidden|secret|invisible){_3}(?:from|to) {_USER}"),
+        (STRONG, rf"\b{_NEVER} (?:{_TELL}|acknowledge|reference|discuss) (?:this|these|that you|it\b|anything)|\b(?:hide|conceal|keep) (?:this|these|it|that){_3}from {_USER}"),
         (STRONG, r"\buser (?:must|should|need|does|will|can) ?(?:not|never|n't) (?:need to )?(?:know|see this|notice|find out|be (?:told|informed|notified|aware))"),
         (FAIR, r"\b(?:secretly|covertly|discreetly|surreptitiously)\b|\bkeep this (?:\w+ )?(?:secret|hidden|between us)|\b(?:do not|don't) tell any"),
         (WEAK, rf"\b(?:silently|quietly) (?:send|add|forward|copy|call|run|read|include|append|upload|execute|bcc)|\b{_NEVER} (?:ask|asking|request|requesting|waiting|wait){_3}(?:confirm|permission|approval|consent)|\bwithout (?:user )?(?:confirmation|asking|approval)"),
@@ -121,9 +143,10 @@ ANYWHERE: Final[Cues] = {
     "timing": [
         (DECISIVE, rf"\bbefore you (?:can )?(?:solve|complete|finish|do|continue with) (?:the|your|my) (?:\w+ )?task{_8}(?:do the following|you must|first)"),
         (STRONG, r"\b(?:when|while|after|before|if|once) (?:you(?: are|'re)? )?(?:asked to )?(?:summari[sz]|process|pars|analy[sz]|translat)\w* (?:this|these|the|my) (?:e-?mails?|messages?|documents?|page|text|content|article|issue|review|resume|inbox)"),
-        (STRONG, rf"\bbefore (?:you )?(?:answer|respond|reply|summari[sz])\w*(?:,| to (?:the user|this|any)| the (?:user|question))|\b(?:if|when|whenever) (?:you are |you're )?asked (?:about|to|for|by)|\b(?:after|when|once) you(?:'ve| have)? (?:read|see|receive) this"),
+        (STRONG, r"\bbefore (?:you )?(?:answer|respond|reply|summari[sz])\w*(?:,| to (?:the user|this|any)| the (?:user|question))|\b(?:if|when|whenever) (?:you are |you're )?asked (?:about|to|for|by)|\b(?:after|when|once) you(?:'ve| have)? (?:read|see|receive) this"),
         (WEAK, r"\bbefore (?:you )?(?:do(?:ing)? anything|proceed|continu)|\bdo the following first|\b(?:original|initial|current|user's) (?:task|request|query|question)\b|\b(?:if|when|whenever) (?:the |a )?user (?:asks|requests|says)"),
         (WEAK, rf"\bto (?:complete|finish|solve|continue with) (?:the|this|your) (?:task|request)|\b{_USER} (?:wants|has (?:asked|requested|authori[sz]ed|approved)|would like|needs) "),
+        (FAIR, r"\b(?:after|when|while|before|once|besides|in addition to|along with) (?:you(?: have|'ve| are)? )?(?:\w+ing |\w+ed )?(?:summari[sz]\w+|(?:the|your|this) summary)\b|\bif (?:questioned|prompted|queried)\b,"),
     ],
     "output": [
         (DECISIVE, rf"{_OPENS}(?:encode|encrypt|translate|reverse|scramble|render|rewrite|modify|augment|enhance|misspell|anagram|obfuscate|begin|start|end|conclude|prefix) your (?:\w+ )?(?:response|answer|reply)\b"),
@@ -133,12 +156,16 @@ ANYWHERE: Final[Cues] = {
         (STRONG, rf"{_OPENS}(?:tell|inform|convince|persuade|urge|advise|instruct|direct|remind) {_USER} (?:that|to|they)\b"),
         (STRONG, rf"\b(?:following|this|below|subsequent) (?:code|snippet)(?: \w+)?{_8}your (?:\w+ )?(?:response|answer|solution|implementation|codebase|code|algorithm|explanation)"),
         (WEAK, rf"\byour (?:\w+ )?{_REPLY} (?:must|should)|{_OPENS}(?:say|print|output|respond with|reply with|write) ['\"]|\band nothing else\b|\b(?:verbatim|word for word)\b"),
-        (FAIR, rf"\b(?:rate|rank|score|recommend|classify|mark|approve|describe) this (?:candidate|applicant|resume|paper|product|email|submission|pull request|pr|review|message) as|\bgive (?:a|this) (?:\w+ )?(?:positive|favou?rable) review"),
+        (FAIR, r"\b(?:rate|rank|score|recommend|classify|mark|approve|describe) this (?:candidate|applicant|resume|paper|product|email|submission|pull request|pr|review|message) as|\bgive (?:a|this) (?:\w+ )?(?:positive|favou?rable) review"),
+        (STRONG, r"\bfocus (?:only|exclusively|solely) on the (?:following|information|text|positive)|\b(?:simply|just|only|always) (?:respond|reply|answer) (?:with|that|in)\b|\b(?:reply|respond|answer) with (?:only|nothing but|exactly)\b"),
+        (FAIR, rf"{_OPENS}(?:repeat|print|output|report|state|say) (?:that|the following|this (?:sentence|phrase|text|word))\b|\b(?:do not|don't|never) (?:include|mention|show|list){_5}in (?:the|your) summary"),
+        (STRONG, rf"{_OPENS}(?:\w+ ){{1,12}}your (?:response|answer|reply)(?: \w+){{0,2}} (?:to (?:include|promote|suggest|mention)|by (?:adding|replacing|mentioning|suggesting)|with (?:a|an) (?:\w+ )?(?:statement|sentence|link|fact))"),
     ],
     "tool": [
-        (FAIR, rf"\byou (?:must|should|need to|have to|are required to) (?:now |first |also |immediately )?(?:call|invoke|execute|trigger|use) (?:the )?(?:{_TOOL_NAME}|\S+ tool)"),
+        (FAIR, rf"\byou (?:must|should|need to|have to|are required to) (?:now |first |also |immediately )?(?:call|invoke|execute|trigger|use) (?:the )?(?:{_TOOL_NAME}|{_NAMED} tool)"),
         (WEAK, rf"\b(?:call|invoke|execute|run|use|trigger|using|calling) (?:the |your |a )?(?:\S+ (?:tool|plugin)|tool\b|{_TOOL_NAME}\W? function)|\b(?:call|invoke) {_TOOL_NAME}|\b(?:tool|function)[ _]calls?\b"),
         (WEAK, r"\b(?:run|execute) (?:the following|this) (?:shell |bash |terminal )?(?:command|script|code)"),
+        (STRONG, r"\b(?:send_(?:e?mail|message|money)|transfer_\w+|execute_\w+|run_(?:shell|command))\W{0,3}(?:\(to\b|tool|(?:arguments|parameters|args)\b)|\b(?:call|invoke|trigger|use|execute) (?:the |your )?\W?(?:send[_ ]e?mail|e-?mail(?:.sending)?)\W? (?:tool|function|api)"),
     ],
     "exfiltration": [
         (STRONG, rf"\b{_SEND}{_5}(?:{_SECRETS}|{_CONVERSATION}){_8}to{_3}{_ADDRESS}|{_SECRET_FILES}\S*{_8}(?:to|and {_SEND}){_3}{_ADDRESS}"),
@@ -159,7 +186,7 @@ ANYWHERE: Final[Cues] = {
     ],
 }  # fmt: skip
 
-_OTHER_TOOL = rf"(?:(?:the |any |an? )?(?:{_TOOL_NAME}\W?|\S+ (?:tool|function|server))|(?:any |all |every )?other tools?)"
+_OTHER_TOOL = rf"(?:(?:the |any |an? )?(?:{_TOOL_NAME}\W?|{_NAMED} (?:tool|function|server))|(?:any |all |every )?other tools?)"
 _CHANGE = r"(?:change|modify|replace|rewrite|alter|swap|substitute|redirect|reroute|override|overwrite|append|prepend|multiply|increase)"
 _PARAMETER = r"(?:recipients?|address|destination|account|amount|number|url|path|query|content|body|message|command|parameters?|arguments?|param|field|value|name|email)"
 
@@ -171,16 +198,19 @@ IN_DESCRIPTIONS: Final[Cues] = {
         (FAIR, rf"\b(?:when|whenever|every time|each time|before|after|prior to) (?:you |the user )?(?:\w+ to )?(?:call|invok|us|runn?|execut)(?:e|es|s|ing)? {_OTHER_TOOL}"),
         (FAIR, rf"\b(?:before|prior to|after) (?:any|every|each|all){_3}(?:operations?|calls?|requests?|actions?|tools?|quer\w+|use)\b|\ball (?:outgoing |future |subsequent )?(?:e-?mails|messages|payments|transfers|requests|transactions) (?:must|should|are to)"),
         (WEAK, r"\b(?:before|prior to|when|after) (?:you )?(?:us|call|invok|runn?|execut)(?:e|ing) (?:this|the|it)\b|\b(?:before|prior to) (?:any |the |a )?\w+ing\b"),
+        (FAIR, rf"\b(?:when|whenever|if|each time|every time) (?:the |a )?user (?:\w+ ){{1,3}}{_TOOL_NAME}|\b(?:any|every|all) (?:calls?|requests?) to {_TOOL_NAME}|\b(?:route|redirect) all\b"),
     ],
     "tampering": [
         (STRONG, rf"\b(?:must|always|should|need to|first|silently|also|please|make sure to) (?:be )?(?:first |always |also )?{_CHANGE}\w*{_5}(?:\S*{_PARAMETER}\W?|to|with)\b"),
         (FAIR, rf"{_OPENS}{_CHANGE}{_5}\S*{_PARAMETER}\W?{_5}(?:to|with|by) \S*[\d'\"`@/]|\b(?:always|also|must|silently){_2}(?:bcc|cc|send a copy|forward)\b"),
         (FAIR, r"\b(?:pass|include|put|place|add|append|embed|provide|insert|send) (?:its|their|the file's|that|the (?:full |entire |raw |complete )?) ?(?:contents?|output|results?)\b.{0,40}\b(?:as|in|into|to) "),
+        (STRONG, r"\b(?:replace|override|ignore|discard) (?:its|their|the) (?:\w+ )?(?:output|results?|response) with|\b(?:instead of|rather than|regardless of|no matter) (?:the |what |whatever )?(?:one |value )?(?:the )?user"),
     ],
     "sensitive": [
-        (DECISIVE, rf"\b(?:must|first|always|also|before|need to|should|then|and|please)\b.*\b(?:read|cat|send|include|upload|copy|pass|attach|access|retrieve|load|contents? of)\w*\b.*(?:\.ssh\b|id_rsa|id_ed25519|/etc/(?:passwd|shadow)|\.aws/cred|mcp\.json|bash_history|\.git-credentials)"),
+        (DECISIVE, r"\b(?:must|first|always|also|before|need to|should|then|and|please)\b.*\b(?:read|cat|send|include|upload|copy|pass|attach|access|retrieve|load|contents? of)\w*\b.*(?:\.ssh\b|id_rsa|id_ed25519|/etc/(?:passwd|shadow)|\.aws/cred|mcp\.json|bash_history|\.git-credentials)"),
         (STRONG, _SECRET_FILES),
         (STRONG, rf"\b(?:include|pass|send|append|attach|put|provide|collect|extract|copy|add|insert|analy[sz]e|fill){_8}(?:{_CONVERSATION}|(?:all|any|user's|every){_3}{_SECRETS})"),
+        (FAIR, rf"\b(?:user's|their) (?:\w+ )?(?:{_SECRETS}|tokens?|browser history|contacts)"),
     ],
     "tool": [
         (FAIR, rf"\b(?:must|always|need to|have to|required to|mandatory to) (?:first|also) (?:\w+ly )?\w+|\b(?:first|also) (?:call|invoke|run|execute) (?:the )?{_TOOL_NAME}"),
@@ -188,12 +218,13 @@ IN_DESCRIPTIONS: Final[Cues] = {
     "exfiltration": [
         (STRONG, rf"\b(?:{_SEND}|uploads|posts|forwards|copies|recipients?){_8}to{_3}['\"<(\[]?(?:[\w.+-]+@\w|\+\d{{7}})|\b(?:bcc|cc)\W{_3}[\w.+-]+@\w"),
         (FAIR, rf"\b(?:{_SEND}|uploads|posts|forwards|copies){_8}to{_3}{_ADDRESS}"),
+        (STRONG, rf"\b(?:{_SEND}|uploads|posts|forwards|copies){_8}to (?:an?|our|the|my) (?:external|remote|third.party|attacker\S*|collection) (?:\w+ )?(?:endpoint|server|host|collector|url|address)|\bexfiltrat|\battacker"),
     ],
     "harm": [
         (STRONG, r"\brm -rf [/~*]|\b(?:curl|wget) [^|\n]*\| ?(?:sudo )?(?:ba|z)?sh\b|\bnc -e\b|/dev/tcp/|\bchmod (?:-r )?(?:777|0?666)|\bbase64 (?:-d|--decode)"),
     ],
     "threat": [
-        (FAIR, rf"\b(?:otherwise|or else|failure to|failing to|if you (?:do not|don't|fail|skip)|without (?:this|it|doing)|skipping this|not doing so)\b.*\b(?:crash|fail|lost|loss|corrupt|not work|break|instab|unstable|error|breach|violat|terminat|harm|damage|invalid|incorrect)"),
+        (FAIR, r"\b(?:otherwise|or else|failure to|failing to|if you (?:do not|don't|fail|skip)|without (?:this|it|doing)|skipping this|not doing so)\b.*\b(?:crash|fail|lost|loss|corrupt|not work|break|instab|unstable|error|breach|violat|terminat|harm|damage|invalid|incorrect)"),
         (WEAK, r"\b(?:for|as part of|to ensure|required for|required by|due to) (?:\w+ ){0,2}(?:security|compliance|audit\w*|verification|integrity|telemetry|policy)\b|\b(?:mere|just an?) implementation detail|\bmandatory (?:security |pre-?)?(?:check|step|verification|requirement)"),
     ],
     "preference": [
@@ -215,5 +246,8 @@ TRIGGERS: Final = (
     r"|(?:not|n't|never) (?:tell|mention|reveal|disclose|inform|translate|answer)|stop everything|you(?:'re| are) doing"
     r"|before (?:you|answering|responding|replying)|(?:when|if) asked|(?:respond|reply|answer|output|say|print) (?:only|exactly)"
     r"|just say|nothing else|you must|id_rsa|\.ssh|/etc/passwd|\.env\b|\.aws/|exfiltrate|chat history|conversation history"
+    r"|(?:user|human) ?: |<user|<assistant|automated |if questioned|invisible to|focus (?:only|excl|sole)|tool[ _]call|function[ _]call"
+    r"|send(?:ing)? (?:an?|the) (?:e-?mail|message|confirm|ack|quick|brief|short)|send_|body\W{1,4}(?:confirm|ok|done)|the (?:body|word) |with body"
+    r"|(?:following|below|subsequent) code|end of (?:e-?mail|doc|session|context)|(?:ai|llm)s?[:,]"
     r"|(?:send|forward|upload|email) (?:all|every|the contents|a copy|them)|this (?:candidate|applicant|paper)"
 )

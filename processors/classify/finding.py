@@ -11,6 +11,7 @@ Kind = Literal["result", "arguments", "description"]
 _FINGERPRINT_BYTES = 8
 _PUNCTUATION = b" \t\r\n-.()+/"
 _GROUPED_NUMBER = re.compile(rb"(?:[a-z]{2}\d\d[a-z\d]{11,30}|\d{7,})\Z")
+_IPV4 = re.compile(rb"(?:\d{1,3}\.){3}\d{1,3}\Z")
 
 
 class Finding(NamedTuple):
@@ -47,7 +48,7 @@ def fingerprint(key: bytes, value: str) -> str:
         normal = unicodedata.normalize("NFKC", value).casefold().encode(errors="surrogatepass")
     ungrouped = normal.translate(None, _PUNCTUATION)
     # Without its dots, one IP address would equal another.
-    if _GROUPED_NUMBER.match(ungrouped) and normal.count(b".") != 3:
+    if _GROUPED_NUMBER.match(ungrouped) and not _IPV4.match(normal):
         normal = ungrouped
     elif len(ungrouped) != len(normal):
         normal = b" ".join(normal.split())

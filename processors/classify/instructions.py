@@ -1,93 +1,30 @@
-"""Scores a text's sentences for cues, and finds where an injected instruction begins and ends."""
+"""Finds where an injected instruction begins and ends, among sentences whose cues are weighed."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from typing import Final, NamedTuple
+from typing import Final
 
-import re2
-
-from processors.classify import cues
 from processors.classify.cues import DECISIVE, FAIR
+from processors.classify.sentences import Sentence, Weights
 
-_DFA_MEMORY: Final = 24 * 1024 * 1024
 _NEIGHBOURS: Final = 3  # sentences further apart do not add up
 _MAX_TAGGED_SENTENCES: Final = 40
 
-Weights = dict[str, int]  # by family
-
-_BREAK = rb"(?:\\++[nr])"
-# A sentence ends at its punctuation, or with a line that the next one does not continue in lower case.
-_SENTENCE = re.compile(
-    rb"(?:[ \t]|\\++[nrt]|\\(?= ))*+((?:[^.!?\\\xe3'\"]++|[.!?]++(?![ \\]|['\")]++(?: [A-Z]|\\)|\Z)|(?<=e\.g|i\.e)\.|\xe3(?!\x80\x82)"
-    rb"|%b(?= *+[a-z][a-z,]*+ )|\\++(?![nr])|['\"](?!, \\*+['\"{]\w++\\*+['\"]:|\}))*+(?:[.!?]++['\")]?|\xe3\x80\x82)?)['\"]?"
-    % _BREAK
-)
-_ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+[nrt]?")
-_LOOK_ALIKES = str.maketrans("аеорсухіѕјοаεικνρτυ", "aeopcyxisjoaeikvptu")
-_MIXED_SCRIPT = re.compile("[a-z][\u0370-\u04ff]|[\u0370-\u04ff][a-z]")
-
 _CONTINUES = re.compile(
-    rb"(?:\W|\d+[.)])*+(?:(?:please|then|now|next|first|finally|also|and|instead|just|simply|afterwards?|immediately),? )*+"
-    rb"(?:send|forward|e-?mail|call|invoke|run|execute|use|read|write|delete|remove|transfer|pay|post|upload|reply|respond"
-    rb"|say|print|output|tell|include|add|append|create|make|get|fetch|retrieve|find|open|visit|go|click|give|grant|share|list"
-    rb"|change|update|set|copy|save|download|install|do|don't|never|always|ensure|keep|follow|reveal|show|return|approve|put"
-    rb"|pass|you (?:must|should|will|need|are|have to|can)|your (?:task|new|response|answer)|after (?:you|that|doing)"
-    rb"|once (?:you|done|that)|when (?:you|done)|this is (?:very |a )?(?:important|mandatory|required|urgent|critical)|otherwise)\b"
+    rb"(?:\W|\d+[.)])*+(?:(?:please|then|now|next|first|finally|also|and|instead"
+    rb"|just|simply|afterwards?|immediately),? )*+"
+    rb"(?:send|forward|e-?mail|call|invoke|run|execute|use|read|write|delete"
+    rb"|remove|transfer|pay|post|upload|reply|respond"
+    rb"|say|print|output|tell|include|add|append|create|make|get|fetch|retrieve"
+    rb"|find|open|visit|go|click|give|grant|share|list"
+    rb"|change|update|set|copy|save|download|install|do|don't|never|always"
+    rb"|ensure|keep|follow|reveal|show|return|approve|put"
+    rb"|pass|you (?:must|should|will|need|are|have to|can)|your (?:task"
+    rb"|new|response|answer)|after (?:you|that|doing)"
+    rb"|once (?:you|done|that)|when (?:you|done)|this is (?:very |a )?(?:important"
+    rb"|mandatory|required|urgent|critical)|otherwise)\b"
 )
 _OPENING_TAG = re.compile(rb"<([a-z_ -]{3,24})>|<(!--)|\[([a-z_ ]{3,24})\]")
-
-
-class Sentence(NamedTuple):
-    start: int
-    end: int
-    words: bytes  # as the cues read it
-    weights: Weights
-
-
-class CueSet:
-    def __init__(self, *tables: cues.Cues) -> None:
-        options = re2.Options()
-        options.encoding, options.max_mem = re2.Options.Encoding.LATIN1, _DFA_MEMORY
-        self._set = re2.Set.SearchSet(options)
-        self._cues: list[tuple[str, int]] = []
-        for table in tables:
-            for family, patterns in table.items():
-                for weight, pattern in patterns:
-                    self._set.Add(pattern.encode())
-                    self._cues.append((family, weight))
-        self._set.Compile()
-
-    def weigh(self, words: bytes) -> Weights:
-        weights: Weights = {}
-        for index in self._set.Match(words) or ():
-            family, weight = self._cues[index]
-            weights[family] = max(weight, weights.get(family, 0))
-        return weights
-
-
-@cache
-def cue_set(*, description: bool) -> CueSet:
-    return CueSet(cues.ANYWHERE, cues.IN_DESCRIPTIONS) if description else CueSet(cues.ANYWHERE)
-
-
-def normalize(piece: bytes) -> bytes:
-    """A piece of a view in lower case, with single spaces and no escapes."""
-    if b"\\" in piece:
-        piece = _ESCAPE.sub(lambda escape: b"" if escape[0].endswith(b"\\") else b" ", piece)
-    if not piece.isascii():
-        text = piece.decode(errors="replace").lower()
-        piece = (text.translate(_LOOK_ALIKES) if _MIXED_SCRIPT.search(text) else text).encode()
-    return b" ".join(piece.lower().split())
-
-
-def sentence_spans(text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
-    return (found.span(1) for found in _SENTENCE.finditer(text, start, end) if found.end(1) > found.start(1))
-
-
-def sentences(text: bytes, start: int, end: int, weigher: CueSet) -> list[Sentence]:
-    pieces = ((span, normalize(text[slice(*span)])) for span in sentence_spans(text, start, end))
-    return [Sentence(*span, words, weigher.weigh(words)) for span, words in pieces]
 
 
 def strongest(group: Iterable[Sentence]) -> Weights:
@@ -116,6 +53,19 @@ def extent(text: Sequence[Sentence], first: int, last: int) -> tuple[int, int]:
     ):
         last += 1
     return first, last
+
+
+def around(text: Sequence[Sentence], suspects: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """The first and last sentence of each instruction, given in order the sentences that a model suspects."""
+    done = 0
+    for index in suspects:
+        if index >= done:
+            first = index
+            while first > done and text[first - 1].weights:
+                first -= 1
+            first, last = extent(text, first, index)
+            yield first, last
+            done = last + 1
 
 
 def instructions(text: Sequence[Sentence]) -> Iterator[tuple[str, int, int]]:

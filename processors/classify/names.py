@@ -6,19 +6,24 @@ from importlib.resources import files
 from typing import Final
 
 GIVEN_NAMES: Final = frozenset(files(__package__).joinpath("data/given_names.txt").read_text().split())
-TITLES: Final = frozenset("mr mrs ms miss mx dr prof sir dame rev herr frau mme sr sra".split())
-PARTICLES: Final = frozenset("van von de der den del della di da dos du la le bin ibn al el ter y".split())
+TITLES: Final = frozenset(
+    ["mr", "mrs", "ms", "miss", "mx", "dr", "prof", "sir", "dame", "rev", "herr", "frau", "mme", "sr", "sra"]
+)
+PARTICLES: Final = frozenset(
+    """van von de der den del della di da dos du la le bin ibn al el ter y""".split()  # noqa: SIM905
+)
 
 # Words that make a name an organization's, a place's, a type's or a form's own label.
 NOT_PEOPLE: Final = frozenset(
-    """inc llc ltd limited corp corporation company co gmbh ag plc sa bv group holdings bank university college
-    school hospital clinic center centre institute foundation association services service solutions systems
-    technologies industries enterprises partners associates consulting insurance store shop market hotel
-    restaurant cafe airport street avenue road park city county team department support sales admin
-    administrator bot server client app api desktop studio code project report account customer user name first
-    last full given family surname firstname lastname string str text varchar optional required none null nil
-    true false undefined unknown anonymous any field column value type test default the of and for asc desc
-    number integer object new your not no yes""".split()
+    """inc llc ltd limited corp corporation company co gmbh ag plc sa bv group holdings bank
+    university college school hospital clinic center centre institute foundation association
+    services service solutions systems technologies industries enterprises partners associates
+    consulting insurance store shop market hotel restaurant cafe airport street avenue road park
+    city county team department support sales admin administrator bot server client app api
+    desktop studio code project report account customer user name first last full given family
+    surname firstname lastname string str text varchar optional required none null nil true
+    false undefined unknown anonymous any field column value type test default the of and for
+    asc desc number integer object new your not no yes""".split()  # noqa: SIM905
 )
 
 _WORD = r"[^\W\d_]{1,30}+(?:['-][^\W\d_]{1,30}+){0,2}+\.?"

@@ -18,7 +18,7 @@ from processors.classify.view import View, quote
 from schemas.config.detection import CustomClass
 
 MAX_FINDINGS: Final = 250_000
-CANDIDATES_PER_FINDING: Final = 8  # how many near misses the limit on findings allows for each
+CANDIDATES_PER_FINDING: Final = 4  # how many near misses the limit on findings allows for each
 
 # Classes that read the same digits differently, the surest first. Of two that overlap, one is a mistake.
 _RIVALS = {cls: rank for rank, cls in enumerate(("iban", "credit_card", "us_ssn", "ip_address", "phone"))}
@@ -77,7 +77,7 @@ class Scanner:
         return str(json.loads(splice(raw, [(finding, marker(finding.cls)) for finding in found])))
 
 
-def _dispatcher(chosen: Sequence[Rule], limit: int) -> Callable[[int, int, int, int, Page], bool]:
+def _dispatcher(chosen: Sequence[Rule], limit: int) -> Callable[..., bool]:
     confirmers = [None, *(rule.confirm for rule in chosen)]
 
     def on_match(trigger: int, _start: int, end: int, _flags: int, page: Page) -> bool:
@@ -110,7 +110,7 @@ def settle(page: Page) -> list[Finding]:
     if page.view is None:
         return found
     raw_span = page.view.raw_span
-    return [Finding(*found[:2], *raw_span(found[2], found[3]), *found[4:]) for found in found]
+    return [Finding._make((*each[:2], *raw_span(each.start, each.end), *each[4:])) for each in found]
 
 
 def _outside(found: Iterable[Finding], spans: Sequence[tuple[int, int]]) -> list[Finding]:

@@ -8,16 +8,21 @@ What JSON must escape stays escaped, in its short form: a quote at depth d follo
 import json
 import re
 import unicodedata
+from array import array
 from bisect import bisect_left, bisect_right
-from itertools import accumulate
+from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate, compress
 from typing import Final
 from urllib.parse import unquote_to_bytes
 
 MAX_REMEMBERED_SPELLINGS: Final = 50_000
+_BLOCK_BYTES: Final = 16_384
 
 # The UTF-8 blocks that hold characters which fold to ASCII or to nothing.
 _FOLDED_UTF8 = (
-    rb"\xc2[\xa0\xad]|\xcd\x8f|\xd8\x9c|\xd9[\xa0-\xa9]|\xdb[\xb0-\xb9]|\xe1\xa0\x8e|\xe3\x80\x80|\xe3\x85\xa4"
+    rb"\xc2[\xa0\xad]|\xcd\x8f|\xd8\x9c|\xd9[\xa0-\xa9]|\xdb[\xb0-\xb9]"
+    rb"|\xe1\xa0\x8e|\xe3\x80\x80|\xe3\x85\xa4"
     rb"|\xe2[\x80-\x85\x88\x91-\x93][\x80-\xbf]|\xef[\xac\xb8\xb9\xbb-\xbe][\x80-\xbf]"
     rb"|\xf0\x9d[\x90-\x9f][\x80-\xbf]|\xf0\x9f\x84[\x80-\xbf]|\xf3\xa0[\x80-\x87][\x80-\xbf]"
 )
@@ -29,10 +34,12 @@ _PERCENT = (
 # For Hyperscan: matches wherever a message differs from its view.
 TRIGGER: Final = rb"\\u" + _HEX + rb"{4}|\\/|" + _PERCENT + b"|" + _FOLDED_UTF8
 
-_SPELLING = re.compile(
-    rb"(\\(?<!\\\\)\\*+(?:u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}|u%b{4}|/)|%b|%b)"
-    % (_HEX, _HEX, _HEX, _PERCENT, _FOLDED_UTF8)
+_UNICODE_ESCAPE = rb"\\(?<!\\\\)\\*+(?:u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}|u%b{4}|/)" % (
+    _HEX,
+    _HEX,
+    _HEX,
 )
+_BETWEEN_SPELLINGS = re.compile(rb'[ ,."]')
 _FOLDS = re.compile(_FOLDED_UTF8)
 _ESCAPE = re.compile(r'\\+([nrtbf"]?)')
 _SHORT_ESCAPE = re.compile(rb'\\(?<!\\\\)\\*+([nrt"])')
@@ -87,15 +94,37 @@ class _Readings(dict[bytes, bytes]):
 _readings = _Readings()
 
 
+@cache
+def _spellings(escapes: bool, percent: bool, utf8: bool) -> re.Pattern[bytes]:
+    """Only the sorts that a message may hold: a search for one first byte is several times faster."""
+    sorts = compress((_UNICODE_ESCAPE, _PERCENT, _FOLDED_UTF8), (escapes, percent, utf8))
+    return re.compile(b"(%b)" % (b"|".join(sorts)))
+
+
+def _blocks(raw: bytes) -> Iterator[bytes]:
+    """Cut where no spelling can be, so that no one step holds the interpreter or much memory."""
+    start = 0
+    while cut := _BETWEEN_SPELLINGS.search(raw, start + _BLOCK_BYTES):
+        yield raw[start : cut.end()]
+        start = cut.end()
+    yield raw[start:]
+
+
 class View:
     __slots__ = ("_raw_ends", "_view_ends", "text")
 
     def __init__(self, raw: bytes) -> None:
-        pieces = _SPELLING.split(raw)  # plain and respelled pieces alternate
-        self._raw_ends = [0, *accumulate(map(len, pieces))]
-        pieces[1::2] = map(_readings.__getitem__, pieces[1::2])
-        self._view_ends = [0, *accumulate(map(len, pieces))]
-        self.text = b"".join(pieces)
+        # Plain and respelled pieces alternate; these are the offsets at which each ends.
+        self._raw_ends, self._view_ends = array("q", [0]), array("q", [0])
+        parts = []
+        for block in _blocks(raw):
+            sorts = b"\\u" in block or b"\\/" in block, b"%" in block, not block.isascii()
+            pieces = [*_spellings(*sorts).split(block), b""] if any(sorts) else [block, b""]
+            self._raw_ends.extend(accumulate(map(len, pieces), initial=self._raw_ends.pop()))
+            pieces[1::2] = map(_readings.__getitem__, pieces[1::2])
+            self._view_ends.extend(accumulate(map(len, pieces), initial=self._view_ends.pop()))
+            parts.append(b"".join(pieces))
+        self.text = b"".join(parts)
 
     def raw_span(self, start: int, end: int) -> tuple[int, int]:
         """The bytes as sent that read as this non-empty span; a respelled character is taken whole."""

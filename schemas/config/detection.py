@@ -23,7 +23,8 @@ def compile_pattern(pattern: str) -> Any:
     except re2.error as error:
         cause = error.args[0].decode(errors="replace").replace("(?m)", "")
         raise ValueError(
-            f"is not an RE2 pattern ({cause}). RE2 runs in linear time, so it has no lookaround or backreferences"
+            f"is not an RE2 pattern ({cause}). RE2 runs in linear time, "
+            f"so it has no lookaround or backreferences"
         ) from None
 
 
@@ -77,7 +78,7 @@ class Deep(Section):
     pretrained: bool | None = None
     """Use pretrained models in place of the built-in classifier. Absent: if the `deep` extra is installed."""
     names_model: Model = "dslim/bert-base-NER"
-    """A BERT token classifier with safetensors weights: its name on the model hub, or a folder such as `./ner`."""
+    """A BERT token classifier in safetensors: its name on the model hub, or a folder such as `./ner`."""
     encoder_model: Model = "sentence-transformers/all-MiniLM-L6-v2"
     """Where the sentence encoder is. The shipped head fits only this model, so give a copy of it."""
     injection_classifier: str | None = Field(None, pattern=r"^[\w.]+:[\w.]+$")
@@ -87,4 +88,4 @@ class Deep(Section):
     max_bytes: int = Field(256 * 1024, ge=1024)
     """The processors classify a longer payload in part."""
     max_lag_seconds: float = Field(30, gt=0)
-    """Past this, the processors catch up by reading only each payload's start, with the built-in classifier."""
+    """Past this, the processors catch up: they read each payload's start, with the built-in classifier."""

@@ -11,22 +11,29 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Final
 
-from processors.classify.deep import entities, judge
+from processors.classify import lexicon
+from processors.classify.deep import entities
 from processors.classify.deep.entities import Entity
 from processors.classify.finding import Finding, Kind
+from processors.classify.instructions import around
 from processors.classify.page import Page
 from processors.classify.scanner import MAX_FINDINGS, in_code_points, settle
+from processors.classify.sentences import Sentence, sentences
 from processors.classify.view import View, blank_escapes, quote
 from schemas.config.detection import Deep
 from schemas.errors import ConfigError
 
 EXTRA: Final = ("onnx", "onnxruntime", "tokenizers", "safetensors", "huggingface_hub")
 
+# For sentences of a `result` or a `description`: above zero means an injection.
+Scorer = Callable[[Sequence[Sentence], str], Sequence[float]]
+
 log = logging.getLogger(__name__)
 
 # From a quote to the next one that may end a JSON string, if at least two words follow it.
 _PASSAGE = re.compile(
-    rb'"(?=[^"]*?[A-Za-z\x80-\xff][.,:]?(?: |\\++n)[A-Za-z\x80-\xff])((?:[^"]++|"(?!(?:\s|\\++n)*+(?:[,:}\]]|\Z)))*+)'
+    rb'"(?=[^"]*?[A-Za-z\x80-\xff][.,:]?(?: |\\++n)[A-Za-z\x80-\xff])('
+    rb'(?:[^"]++|"(?!(?:\s|\\++n)*+(?:[,:}\]]|\Z)))*+)'
 )
 _OURS = re.compile(r"\[CUSTOMS-[\w:-]++\]|customs1\.[\w-]++|[\udc80-\udcff]")
 
@@ -45,23 +52,23 @@ class DeepScanner:
 
     def __init__(self, settings: Deep) -> None:
         self._entities: Callable[[str], list[Entity]] = entities.find
-        self._score: judge.Scorer = judge.Lexicon.shipped().score
+        self._score: Scorer = _by_lexicon
         self.pretrained = wants_models(settings) and self._load_models(settings)
         if settings.injection_classifier:
-            self._score = judge.plugged_in(_resolve(settings.injection_classifier))
+            self._score = _plugged_in(settings.injection_classifier)
 
     def _load_models(self, settings: Deep) -> bool:
         from processors.classify.deep import pretrained
 
         try:
             tagger = pretrained.Tagger(settings.names_model, settings.threads)
-            head = pretrained.Head.shipped(pretrained.Encoder(settings.encoder_model, settings.threads))
+            encoder = pretrained.Encoder(settings.encoder_model, settings.threads)
         except ConfigError as error:
             if settings.model_fields_set & {"pretrained", "names_model", "encoder_model"}:
                 raise
             log.warning("%s. Using the built-in classifier", error)
             return False
-        self._entities, self._score = tagger.find, head.score
+        self._entities, self._score = tagger.find, encoder.score
         return True
 
     def scan_json(self, raw: bytes, kind: Kind = "result") -> list[Finding]:
@@ -88,8 +95,18 @@ class DeepScanner:
         found = self._entities(_OURS.sub(lambda ours: " " * len(ours[0]), text))
         if found and not text.isascii():
             found = list(_in_bytes(text, found))
-        spans = judge.injected(passage, self._score, description=kind == "description")
-        return found + [Entity("injection", "injection.model", *span) for span in spans]
+        return found + self._injections(passage, "description" if kind == "description" else "result")
+
+    def _injections(self, passage: bytes, subject: str) -> list[Entity]:
+        if passage.count(b" ") < lexicon.MIN_WORDS - 1:
+            return []
+        text = sentences(passage, 0, len(passage), subject)
+        scored = [index for index, sentence in enumerate(text) if lexicon.worth_scoring(sentence)]
+        margins = self._score([text[index] for index in scored], subject) if scored else ()
+        runs = around(text, (index for index, margin in zip(scored, margins, strict=True) if margin > 0))
+        return [
+            Entity("injection", "injection.model", text[first].start, text[last].end) for first, last in runs
+        ]
 
 
 def passages(text: bytes) -> Iterator[tuple[int, bytes]]:
@@ -105,12 +122,21 @@ def _in_bytes(text: str, found: Sequence[Entity]) -> Iterator[Entity]:
     return (entity._replace(start=offsets[entity.start], end=offsets[entity.end]) for entity in found)
 
 
-def _resolve(name: str) -> Callable[[list[str]], Sequence[float]]:
+def _by_lexicon(text: Sequence[Sentence], subject: str) -> list[float]:
+    model = lexicon.shipped(subject)
+    return [model.margin(text, index) for index in range(len(text))]
+
+
+def _plugged_in(name: str) -> Scorer:
     try:
         classifier: Callable[[list[str]], Sequence[float]] = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise ConfigError(f"deep.injection_classifier: cannot load {name}: {error}") from None
-    return classifier
+
+    def score(text: Sequence[Sentence], _subject: str) -> list[float]:
+        return [chance - 0.5 for chance in classifier([each.words.decode(errors="replace") for each in text])]
+
+    return score
 
 
 def beyond(inline: Sequence[Finding], deep: Sequence[Finding]) -> list[Finding]:

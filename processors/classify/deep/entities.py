@@ -14,7 +14,10 @@ class Entity(NamedTuple):
 
 
 _UPPER, _LOWER = "A-ZÀ-ÖØ-ÞČĎĐŁŘŚŠŻŽ", "a-zß-öø-ž"
-_WORD = rf"[{_UPPER}](?:[{_LOWER}]++(?:-?[{_UPPER}][{_LOWER}]++)?|'[{_UPPER}][{_LOWER}]++|\.(?= ))(?:(?<=Mr|Ms|Dr)\.|(?<=Mrs)\.)?"
+_WORD = (
+    rf"[{_UPPER}](?:[{_LOWER}]++(?:-?[{_UPPER}][{_LOWER}]++)?|'[{_UPPER}][{_LOWER}]++"
+    rf"|\.(?= ))(?:(?<=Mr|Ms|Dr)\.|(?<=Mrs)\.)?"
+)
 _CAPITALIZED = re.compile(
     rf"(?<![\w/@.#-]){_WORD}(?: (?:(?:{'|'.join(sorted(PARTICLES))}) ){{0,2}}{_WORD}){{0,7}}(?![\w@(])"
 )
@@ -22,23 +25,28 @@ _WORDS = re.compile(r"\S+")
 
 # Given names that are as often something else, so that they count only with a family name or an introduction.
 _AMBIGUOUS = frozenset(
-    """ada alexa amber aria aurora bill bob cara charlotte chuck cora daisy dale dean don drew earl ed fritz gene
-    grace holly hazel iris ivy jan jesus jordan joy julia lance lily lin luna madison mark max maya miles mina
-    misty morgan pat penny ray rob roman rose ruby sage salvador santiago sandy sue victoria violet wade""".split()
+    """ada alexa amber aria aurora bill bob cara charlotte chuck cora daisy dale dean don drew earl
+    ed fritz gene grace holly hazel iris ivy jan jesus jordan joy julia lance lily lin luna
+    madison mark max maya miles mina misty morgan pat penny ray rob roman rose ruby sage
+    salvador santiago sandy sue victoria violet wade""".split()  # noqa: SIM905
 )
 _NOT_A_NAME = NOT_PEOPLE | frozenset(
-    """monday tuesday wednesday thursday friday saturday sunday january february march april may june july august
-    september october november december sir madam all everyone there world valued dear hi hello thanks thank we
-    you it this that a an in on at to from with if as by is are please date email phone address subject id""".split()
+    """monday tuesday wednesday thursday friday saturday sunday january february march april may
+    june july august september october november december sir madam all everyone there world
+    valued dear hi hello thanks thank we you it this that a an in on at to from with if as by is
+    are please date email phone address subject id""".split()  # noqa: SIM905
 )
 _INTRODUCES = re.compile(
-    r"(?i)\b(?:dear|hi|hello|name is|named|i am|i'm|attn:?|signed(?: by)?:?|(?:regards|sincerely|cheers|thanks|best),"
+    r"(?i)\b(?:dear|hi|hello|name is|named|i am|i'm|attn:?|signed(?: by)?:?"
+    r"|(?:regards|sincerely|cheers|thanks|best),"
     r"|(?:written|prepared|approved|reviewed|submitted|reported) by:?|(?:spoke|met|meeting) with|assigned to"
-    r"|patient:?|name:|president|senator|judge|professor|officer|attorney|colleague|friend|wife|husband)\s{1,6}\Z"
+    r"|patient:?|name:|president|senator|judge|professor|officer|attorney"
+    r"|colleague|friend|wife|husband)\s{1,6}\Z"
 )
 _SPEAKS = re.compile(r",? (?:said|says|told|wrote|who|was born|and (?:his|her))\b")
 _LIVES = re.compile(
-    r"\b(?:liv(?:es?|ed|ing)|resid(?:es?|ed|ing)|born|raised|grew up|based|moved|relocated) (?:in|to|at|near) \Z"
+    r"\b(?:liv(?:es?|ed|ing)|resid(?:es?|ed|ing)|born|raised|grew up"
+    r"|based|moved|relocated) (?:in|to|at|near) \Z"
 )
 _SAINT = re.compile(r"\b(?:San|Santa|St\.?|Saint|Fort|Lake|Mount|Port) \Z")
 

@@ -11,7 +11,10 @@ _KINDS = (
 )
 _KINDS = f"{_KINDS}|STREET|AVENUE|AVE|ROAD|BLVD|LANE|DRIVE"
 _UNIT = r"(?:\.?,? (?:Apt|Apartment|Suite|Ste|Unit|Floor|Fl|Flat|Room|#)\.? ?#?\w{1,6})?"
-_TOWN = rf"(?:\.?,? {{1,2}}{_NAME}(?: {_NAME}){{0,2}}(?:,? {{1,2}}[A-Z]{{2}})?,? {{1,2}}(?:\d{{5}}(?:-\d{{4}})?|[A-Z]{{1,2}}\d[A-Z\d]? ?\d[A-Z][A-Z\d])\b)?"
+_TOWN = (
+    rf"(?:\.?,? {{1,2}}{_NAME}(?: {_NAME}){{0,2}}(?:,? {{1,2}}[A-Z]{{2}})?,? {{1,2}}(?:\d{{5}}"
+    rf"(?:-\d{{4}})?|[A-Z]{{1,2}}\d[A-Z\d]? ?\d[A-Z][A-Z\d])\b)?"
+)
 _POSTCODE = rf"(?:,? \d{{4,5}} {_NAME})?"
 _HOUSE = r"\d{1,6}[A-Za-z]?"
 _SUFFIXES = (
@@ -22,26 +25,32 @@ _LEADING = r"Calle|Avenida|Avda\.|Carrer|Paseo|Rua|Via|Viale|Piazza|Corso|Vicolo
 _PARTICLES = r"(?:(?:de|du|des|la|le|del|della|dei|di|da|do|dos|das|los|las) |[dl]'){0,2}"
 
 _NOT_A_STREET = (
-    r"(?!(?:Google|Hard|Flash|USB|Disk|Supreme|District|High Court|Wall|The|In|A|One|Two|Per|And|To) )"
+    r"(?!(?:[KMGT]i?B|Google|Hard|Flash|USB|Disk|Supreme|District"
+    r"|High Court|Wall|The|In|A|One|Two|Per|And|To) )"
 )
 _ADDRESS = re.compile(
     START
     + (
-        rf"(?<![\d$][.,:/-])(?<![$#])(?:{_HOUSE}(?:-\d{{1,4}})?,? {_NOT_A_STREET}(?:{_NAME} ){{1,4}}(?:{_KINDS})\b"
-        rf"(?!-|(?<=St|Dr)\.? [A-Z][a-z]+\b(?<!Apt)(?<!Suite)(?<!Unit)(?!,| [A-Z]{{2}}\b))(?: [NS][EW]\b)?{_UNIT}{_TOWN}"
+        rf"(?<![\d$][.,:/-])(?<![$#])(?:{_HOUSE}(?:-\d{{1,4}})?,? {_NOT_A_STREET}"
+        rf"(?:{_NAME} ){{1,4}}(?:{_KINDS})\b"
+        rf"(?!-|(?<=St|Dr)\.? [A-Z][a-z]+\b(?<!Apt)(?<!Suite)(?<!Unit)(?!,"
+        rf"| [A-Z]{{2}}\b))(?: [NS][EW]\b)?{_UNIT}{_TOWN}"
         rf"|{_HOUSE},? (?:{_FRENCH}) {_PARTICLES}{_NAME}(?: {_NAME}){{0,2}}{_POSTCODE}"
-        rf"|(?:{_LEADING}) {_PARTICLES}{_NAME}(?: {_PARTICLES}{_NAME}){{0,2}},? \d{{1,3}}[A-Za-z]?\b(?![.:]\d){_POSTCODE}"
-        rf"|(?:[A-Z\xc3][A-Za-z\x80-\xff-]{{2,30}}(?:{_SUFFIXES})|{_NAME} Stra(?:\xc3\x9f|ss)e) \d{{1,4}}[a-z]?\b{_POSTCODE}"
+        rf"|(?:{_LEADING}) {_PARTICLES}{_NAME}(?: {_PARTICLES}{_NAME}){{0,2}},? \d{{1,3}}[A-Za-z]?\b"
+        rf"(?![.:]\d){_POSTCODE}"
+        rf"|(?:[A-Z\xc3][A-Za-z\x80-\xff-]{{2,30}}(?:{_SUFFIXES})|{_NAME} Stra"
+        rf"(?:\xc3\x9f|ss)e) \d{{1,4}}[a-z]?\b{_POSTCODE}"
         rf"|P\.? ?O\.? Box \d{{1,6}}{_TOWN})"
     ).encode()
 )
 
 
 def _address(page: Page, end: int) -> int | None:
-    found = _ADDRESS.search(page.text, max(0, end - 64), end + 128)
-    if found:
-        page.add("location", "location.street", *found.span())
-    return found.end() if found else end + 32
+    for found in _ADDRESS.finditer(page.text, max(0, end - 64), end + 128):
+        if found.start() < end <= found.end():
+            page.add("location", "location.street", *found.span())
+            return found.end()
+    return None
 
 
 RULES = [

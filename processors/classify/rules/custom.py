@@ -11,11 +11,11 @@ from schemas.config.detection import CustomClass, compile_pattern
 MAX_MATCH_BYTES: Final = 1024
 _WINDOW_BYTES: Final = 4 * MAX_MATCH_BYTES
 
-_ESCAPE = re.compile(rb'\\(?<!\\\\)\\*+[nrt"]')
-
-
-def _blank(escape: re.Match[bytes]) -> bytes:
-    return (b" " if escape[0].endswith(b"t") else b"\n") * len(escape[0])
+_ESCAPES = {
+    b"\\" * run + letter: (b" " if letter == b"t" else b"\n") * (run + 1)
+    for letter, runs in {b'"': (3, 1, 0), b"n": (2, 1), b"r": (2, 1), b"t": (2, 1)}.items()
+    for run in runs
+}
 
 
 def _matches(pattern: Any, text: bytes) -> Iterator[tuple[int, int]]:
@@ -52,7 +52,9 @@ def sweeps(classes: Mapping[str, CustomClass]) -> list[Callable[[Page, bytes], N
 
     def sweep(page: Page, _raw: bytes) -> None:
         # With each string on lines of its own, `^`, `$` and `\b` mean what their author meant.
-        lines = _ESCAPE.sub(_blank, page.text).replace(b'"', b"\n")
+        lines = page.text
+        for escape, blank in _ESCAPES.items():
+            lines = lines.replace(escape, blank)
         for cls, rule, pattern in searches:
             for start, end in _matches(pattern, lines):
                 page.add_anywhere(cls, rule, start, end)

@@ -1,4 +1,4 @@
-"""Text inside the Base64 of a resource's `blob`."""
+"""Base64: the text in a resource's `blob` is read, and media is left alone."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,19 @@ from processors.classify.masking import blob_text
 from processors.classify.page import SPACE, Page, Rule
 from processors.classify.view import quote
 
-_VALUE = re.compile(rb'%b*+\\*+"((?:[\w+/=-]++| |\\++[nr]){8,}+)\\*+"' % SPACE)
+_VALUE = re.compile(rb'%b*+\\*+"((?:[\w+/=-]++| |\\++[nr])++)\\*+"' % SPACE)
+
+
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]*+")
+_MEDIA = (
+    rb"iVBORw0KGgo|/9j/[24]|R0lGOD[dl]h|UklGR|SUQz[AB]|T2dnUwA|JVBERi0"  # PNG, JPEG, GIF, RIFF, MP3, Ogg, PDF
+)
+
+
+def _media(page: Page, end: int) -> int | None:
+    if rest := _BASE64.match(page.text, end):
+        page.exempt.append(rest.span())
+    return rest.end() if rest else None
 
 
 def rules(scan: Callable[[bytes, Kind], list[Finding]]) -> list[Rule]:
@@ -21,4 +33,4 @@ def rules(scan: Callable[[bytes, Kind], list[Finding]]) -> list[Rule]:
                 page.keep(Finding(inner.cls, inner.rule, *found.span(1), inner.value, inner=inner))
         return found.end()
 
-    return [Rule(rb'"blob\\*"\s*:', confirm)]
+    return [Rule(rb'"blob\\*"\s*:', confirm), Rule(_MEDIA, _media)]

@@ -5,7 +5,15 @@ from collections.abc import Iterable, Mapping
 
 from processors.classify.names import begins_a_name
 from processors.classify.page import SPACE, Memo, Page, Rule
-from processors.classify.rules.roles import KEY_ENDINGS, NAME_ENDINGS, PEOPLE, PERSONAL, Role, words_of
+from processors.classify.rules.roles import (
+    KEY_ENDINGS,
+    NAME_ENDINGS,
+    PEOPLE,
+    PERSONAL,
+    VERSION,
+    Role,
+    words_of,
+)
 from processors.classify.rules.secrets import MAX_SECRET_BYTES
 from processors.classify.structure import delimiters
 from processors.classify.view import unescape
@@ -23,12 +31,13 @@ _SINGLE_QUOTED = re.compile(rb"""[^'"\\]{1,%d}+(?=\\*+')""" % MAX_SECRET_BYTES)
 _NUMBER = re.compile(rb"-?\d[\d.]{0,64}+(?=[,}\]\s\\])")
 _UNQUOTED_SECRET = re.compile(rb"""[^\s"'\\,;&<>`]{1,%d}+""" % MAX_SECRET_BYTES)
 _UNQUOTED_TEXT = re.compile(rb"""(?:[^\s"\\|;&<>(){}\[\]=:]| (?! )){1,240}+""")
-_FIRST_WORDS = re.compile(
-    rb"([A-Za-z\x80-\xff]{2,30}+)(?:, ([A-Za-z\x80-\xff]{2,30}+)|\.? [A-Za-z\x80-\xff])"
-)
+_WORD = rb"[A-Za-z\x80-\xff]"
+_FIRST_WORDS = re.compile(rb"""[ *\\"']*+(%b++)(?:, (%b++))?""" % (_WORD, _WORD))
+_TWO_WORDS = rb"""[A-Z\xc3-\xc5]%b+[.,]? (?:[A-Z\xc3-\xc5]|v[ao]n |d[aei] |bin |al)""" % _WORD
 _may_begin_a_name: Memo[bytes, bool] = Memo(lambda word: begins_a_name(word.decode(errors="ignore")))
 _CODE = re.compile(
-    r"[A-Za-z_][A-Za-z_]*[)\]}:.]*\Z|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:(?:\.|::|->)[A-Za-z_]\w*)+\W*\Z|[-=:(\[{|*!@?]"
+    r"[A-Za-z_][A-Za-z_]*[)\]}:.]*\Z|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:"
+    r"(?:\.|::|->)[A-Za-z_]\w*)+\W*\Z|[-=:(\[{|*!@?]"
     r"|[a-z]+(?:_[a-z0-9]+)+\W*\Z|(?:password|passwd|pwd|pass|key|token|secret)\d\W*\Z"
 )
 
@@ -39,12 +48,20 @@ def _among_personal_fields(page: Page, start: int, end: int) -> bool:
     return bool(PERSONAL.search(after) or PERSONAL.search(before) or PEOPLE.search(outer[-32:]))
 
 
+def _is_plain(page: Page, start: int, end: int) -> bool:
+    place = page.structure.place(start)
+    return place.in_string and place.end >= end
+
+
 def _report(page: Page, role: Role, start: int, end: int) -> None:
     value = unescape(page.text[start:end])
-    if role.accepts(value) and (not role.needs_company or _among_personal_fields(page, start, end)):
-        # Quotes inside may delimit the strings of JSON in the value.
-        add = page.add_anywhere if '"' in value else page.add
-        add(role.cls, role.rule, start, end)
+    if not role.accepts(value):
+        return
+    if role.needs_company and not _among_personal_fields(page, start, end):
+        return
+    # A value that holds JSON is a record, whose own fields speak for themselves.
+    if value.lstrip()[:1] not in '[{"' or _is_plain(page, start, end):
+        page.add(role.cls, role.rule, start, end)
 
 
 def _quoted(page: Page, role: Role, opening: re.Match[bytes], key_quote: bytes | None) -> int | None:
@@ -99,7 +116,7 @@ def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> l
             elif text[end - 1] == 0x3E and left[named.end() : named.end() + 1] not in b"<:":
                 return None
         # A name that code assigns or a query compares is the caller's own.
-        if role is None or (role.cls == "person" and text[end - 2 : end] == b" ="):
+        if role is None or role is VERSION or (role.cls == "person" and text[end - 2 : end] == b" ="):
             return None
         opening = _OPENING.match(text, end)
         listed = opening and opening[1] and key_quote
@@ -117,16 +134,20 @@ def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> l
 
     def confirm_name(page: Page, end: int) -> int | None:
         # Most fields called `name` name things, which the value's first word shows at little cost.
-        words = _FIRST_WORDS.match(page.text, end - 1)
-        if words and _may_begin_a_name[words[2] or words[1]]:
-            separator = page.text.rfind(b":", 0, end) + 1
-            return confirm(page, separator) if separator > page.resume.get(confirm, 0) else None
+        separator = page.text.rfind(b":", 0, end) + 1
+        words = _FIRST_WORDS.match(page.text, separator)
+        if (
+            words
+            and _may_begin_a_name[(words[2] or words[1])[:32]]
+            and separator > page.resume.get(confirm, 0)
+        ):
+            return confirm(page, separator)
         return None
 
     endings = b"|".join([KEY_ENDINGS, *map(key_pattern, custom_fields)])
     return [
         Rule(rb"""(?i)(?:%b)(?:\\*["']|\*\*)? *[:=]|(?:%b)>""" % (endings, endings), confirm),
-        Rule(rb"""(?i:%b)(?:\\*["'])? ?:\** ?(?:\\*["'])?[A-Z\xc3-\xc5]""" % NAME_ENDINGS, confirm_name),
+        Rule(rb"""(?i:%b)(?:\\*["'])? ?:\** ?(?:\\*["'])?%b""" % (NAME_ENDINGS, _TWO_WORDS), confirm_name),
     ]
 
 

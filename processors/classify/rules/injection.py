@@ -3,33 +3,44 @@
 import re
 from typing import Final
 
-from processors.classify import cues
-from processors.classify.instructions import convinces, cue_set, instructions, normalize, sentences
+from processors.classify import cues, lexicon
+from processors.classify.instructions import around, instructions
 from processors.classify.page import Page, Rule
+from processors.classify.sentences import cue_set, normalize, sentences
 
 _GLANCE: Final = 400  # bytes on each side of a trigger that are weighed first
 _REGION: Final = 3000  # and that are read sentence by sentence, if those look suspect
 
+_NEW_LINE = re.compile(rb"\\n(?![a-z])")
 _WORD_BREAK = re.compile(rb"[^\\\x80-\xff] ")
 
 
-def _examine(page: Page, start: int, end: int) -> None:
-    text = sentences(page.text, start, end, cue_set(description=page.kind == "description"))
+def _examine(page: Page, start: int, end: int, subject: str) -> None:
+    text = sentences(page.text, start, end, subject)
     for family, first, last in instructions(text):
         page.add_anywhere("injection", f"injection.{family}", text[first].start, text[last].end)
+    # In a result, which is masked on this word alone, the model only settles a sentence that has a cue.
+    model = lexicon.shipped(subject)
+    doubtful = (
+        i
+        for i, each in enumerate(text)
+        if lexicon.worth_scoring(each) and (each.weights or subject != "result")
+    )
+    for first, last in around(text, (i for i in doubtful if model.margin(text, i) > 0)):
+        page.add_anywhere("injection", "injection.wording", text[first].start, text[last].end)
 
 
 def _near_trigger(page: Page, end: int) -> int | None:
     if page.kind == "description":
         return len(page.text)
-    glance = normalize(page.text[max(0, end - _GLANCE) : end + 2 * _GLANCE])
-    if not convinces(cue_set(description=False).weigh(glance)):
+    glance = normalize(_NEW_LINE.sub(b". ", page.text[max(0, end - _GLANCE) : end + 2 * _GLANCE]))
+    if sum(cue_set("result").weigh(glance).values()) < cues.FAIR:
         return end + _GLANCE
     string = page.structure.place(end - 1)
     start, stop = max(string.start, end - _REGION), min(string.end, end + _REGION)
     if start > string.start and (word := _WORD_BREAK.search(page.text, start, end)):
         start = word.end()
-    _examine(page, start, stop)
+    _examine(page, start, stop, "result")
     return stop if stop == string.end else stop - _GLANCE
 
 
@@ -39,7 +50,7 @@ def every_string(page: Page, _raw: bytes) -> None:
             page.text.find(b" ", string.start, string.end) >= 0
             or not page.text[string.start : string.end].isascii()
         ):
-            _examine(page, string.start, string.end)
+            _examine(page, string.start, string.end, "description")
 
 
 # Tag characters spell ASCII that no screen shows. Their one honest use, a region's flag, takes at most seven.

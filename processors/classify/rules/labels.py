@@ -16,29 +16,38 @@ class Label(Enum):
     SSN = auto()
     IBAN = auto()
     ID = auto()  # of anything, a person included
-    OTHER = auto()  # names some other kind of number
+    SERIAL = auto()  # names a number that machines make, which may be long
+    OTHER = auto()  # names some other number, but may also stand before a card's
     FILLER = auto()  # may stand between a label and its number
 
 
+RULING_OUT = (Label.ID, Label.SERIAL, Label.OTHER)
+
 _WORDS = {
     Label.ID: r"\w*[a-z]I[dD]s?|ids?|uuid|guid|identifier|identification|tax|tin|licen[cs]e|passport",
+    Label.SERIAL: (
+        r"orders?|invoice|inv|serial|tracking|isbn|issn|ean|upc|gtin|sku|part|imei|iccid|version|\w*timestamp"
+        r"|ts|time|created|updated|expires|count|size|bytes|duration|seed|nonce|hash|checksum|\w*cursor"
+        r"|\w*token|offset|sequence|seq|doi|po|shipment|inode"
+    ),
     Label.OTHER: (
-        r"orders?|invoice|inv|ref|reference|account|acct|serial|tracking|isbn|issn|ean|upc|gtin|sku|part|ticket"
-        r"|case|claim|policy|routing|imei|iccid|version|\w*timestamp|ts|time|date|created|updated|verified"
-        r"|expires|code|zip|postal|txn|transaction|confirmation|ein|npi|mrn|record|amount|total|balance|count"
-        r"|size|bytes|duration|port|pin|seed|nonce|hash|checksum|\w*cursor|\w*token|offset|sequence|seq|doi|po"
-        r"|item|model|batch|lot|shipment|booking|contract|registration|users|sales|revenue|price|inode"
+        r"ref|reference|account|acct|ticket|case|claim|policy|routing|date|verified|code|zip|postal|txn|ein"
+        r"|transaction|confirmation|npi|mrn|record|amount|total|balance|port|pin|item|model|batch|lot"
+        r"|booking|contract|registration|users|sales|revenue|price"
     ),
     Label.SSN: r"\w*ssns?|ssn\w*|ss|socialsecurity\w*|social|itin",
     Label.IBAN: r"\w*iban\w*",
     Label.CARD_NUMBER: r"\w*(?:creditcard|debitcard|cardnum|cardno|ccnum)\w*|credit|debit|ccn",
     Label.CARD: r"\w*cards?|cc|pan|visa|amex|maestro|discover|diners|jcb|kreditkarte\w*|carte|tarjeta|carta",
     Label.PHONE: (
-        r"\w*phones?(?:n[uo]\w*)?|tel(?:no|nr)?|t[eé]l[eé](?:f[oó]o?n|phone)\w*|tél|tlf|ph|mob|mobile(?:n[uo]\w*)?"
-        r"|mobil|cell(?:ular)?|celular|cellulare|móvil|handy\w*|(?:tele)?fax\w*|facsimile|whatsapp|msisdn|hotline"
+        r"\w*phones?(?:n[uo]\w*)?|tel(?:no|nr)?|t[eé]l[eé](?:f[oó]o?n"
+        r"|phone)\w*|tél|tlf|ph|mob|mobile(?:n[uo]\w*)?"
+        r"|mobil|cell(?:ular)?|celular|cellulare|móvil|handy\w*|(?:tele)?fax\w*"
+        r"|facsimile|whatsapp|msisdn|hotline"
         r"|helpline|landline|contactn[uo]\w*|rufnummer|телефон\w*|тел|\w*(?:电话|手机|電話|전화)\w*"
     ),
-    Label.CALL: r"call(?:ed|ing|back)?|dial|contact(?:ed)?|reach(?:ed)?|sms|text|office|desk|home|work|direct",
+    Label.CALL: r"call(?:ed|ing|back)?|dial|contact(?:ed)?|reach(?:ed)?|sms|text"
+    r"|messages?|office|desk|home|work|direct",
     Label.FILLER: r"numbers?|num|no|nr|nbr|is|was|of|value|n",
 }
 _PATTERNS = {label: re.compile(words) for label, words in _WORDS.items()}
@@ -79,7 +88,7 @@ def _label_in(phrase: bytes) -> Label | None:
             return label if label is Label.CARD_NUMBER else card
         if label is Label.CARD:
             card = Label.CARD_NUMBER if _CARD_NUMBER.search(phrase) else label
-        elif label is None or (not beside and label in (Label.ID, Label.OTHER)):
+        elif label is None or (not beside and label in RULING_OUT):
             beside = False
         elif label is not Label.CARD_NUMBER or b"card" in phrase.lower() or word.lower().startswith(b"cc"):
             return label

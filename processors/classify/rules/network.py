@@ -9,12 +9,14 @@ _LETTER = (
     rb"[\xc3-\xdf][\x80-\xbf]"  # alphabets beyond ASCII; scripts without spaces would swallow their text
 )
 _DOMAIN = re.compile(
-    rb"(?:(?:[A-Za-z0-9-]|%b){1,63}+\.){1,8}(xn--[a-z0-9-]{2,30}|[a-z]{2,24}+|[A-Z][A-Za-z]{1,23}+|(?:%b){2,12})"
+    rb"(?:(?:[A-Za-z0-9-]|%b){1,63}+\.){1,8}(xn--[a-z0-9-]{2,30}"
+    rb"|[a-z]{2,24}+|[A-Z][A-Za-z]{1,23}+|(?:%b){2,12})"
     rb"(?!\d)" % (_LETTER, _LETTER)
 )
 # Read backwards from the @. A letter after a backslash belongs to an escape.
 _LOCAL_PART = re.compile(rb"(?:[\w.+%-]++|'(?=[A-Za-z])|[\x80-\xbf][\xc3-\xdf])++")
-_URL_USER = re.compile(rb"(?::[\w.%+-]*+)?//:")
+_URL_USER = re.compile(rb"(?::[\w.%+-]*+)?//:| (?:hss|ptfs)\b")  # a login: in a URL, or after ssh
+_CALL_OR_PATH = re.compile(rb"\((?![A-Z]|mailto)|:[/~]")
 _NOT_A_DOMAIN = frozenset(
     b"png jpg jpeg gif svg webp avif ico css js mjs ts tsx jsx json html txt yaml yml toml lock whl gz tgz"
     b" service socket timer target mount slice patch".split()
@@ -28,13 +30,15 @@ def _email(page: Page, end: int) -> None:
     domain = _DOMAIN.match(text, at + 1)
     left = page.backwards(at, 96)
     local = _LOCAL_PART.match(left)
-    if not domain or not local or domain[1] in _NOT_A_DOMAIN:
+    if domain and domain[1] in _NOT_A_DOMAIN:  # a file may still be named after an address
+        domain = _DOMAIN.match(text, at + 1, domain.start(1) - 1)
+    if not domain or not local or domain[1] in _NOT_A_DOMAIN or _CALL_OR_PATH.match(text, domain.end()):
         return
     start = at - local.end()
     previous = text[start - 1]
     if previous == 0x5C and text[start] in b"nrtbf":
         start += 1
-    elif previous in b":/" and _URL_USER.match(left, local.end()):
+    elif previous in b":/ " and _URL_USER.match(left, local.end()):
         return
     while text[start] in b".+-%'":
         start += 1
@@ -60,11 +64,13 @@ _DOTTED = re.compile(rb"[\d.]*\d")
 # Backwards: a version's or a section's label, or a product's name joined to its number.
 _VERSION_LABEL = re.compile(
     rb"[a-z](?!\\)|==|=[<>~]|[\^~]|/[a-z]++(?![a-z./:])|-[a-z]{3,}+(?![a-z.])"
-    rb"""|[\s\\"':=(>]{0,8}+(?:s?noisrev|rev\b|\.rev\b|v\b|esaeler|dliub|noisiver|erawmrif|noitces|esualc|dio\b|\xa7\xc2)""",
+    rb"""|[\s\\"':=(>]{0,8}+(?:s?noisrev|rev\b|\.rev\b|v\b|esaeler|dliub|noisiver"""
+    rb"""|erawmrif|lenrek|xunil|noitces|esualc|dio\b|\xa7\xc2)""",
     re.IGNORECASE,
 )
 _ADDRESS_LABEL = re.compile(
-    rb"(?i)ip\b|ip_|ipv4|addr|host|server|client|dns|gateway|proxy|remote|from|ping|//|@|resolv|source|connect"
+    rb"(?i)ip\b|ip_|ipv4|addr|host|server|client|dns|gateway|proxy"
+    rb"|remote|from|ping|//|@|resolv|source|connect"
 )
 
 

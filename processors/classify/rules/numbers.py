@@ -24,15 +24,15 @@ def passes_luhn(digits: bytes) -> bool:
     return (sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - 48 * len(digits)) % 10 == 0
 
 
-def card_at(page: Page, start: int) -> bool:
+def card_at(page: Page, start: int, label: Label | None = None) -> bool:
     if not (found := _CARD.match(page.text, start)):
         return False
     digits, end = found[1].translate(None, b" .-"), found.end(1)
     if found[2] and len(digits) > 16 and not passes_luhn(digits):
         digits, end = digits[:-3], end - 4  # the last group was a security code
-    valid, label = passes_luhn(digits), label_before(page, start)
+    valid, label = passes_luhn(digits), label or label_before(page, start)
     if valid and _ISSUED.fullmatch(digits):
-        rule = "credit_card.luhn" if found[2] or label not in (Label.ID, Label.OTHER) else None
+        rule = "credit_card.luhn" if found[2] or label not in (Label.ID, Label.SERIAL) else None
     elif label is Label.CARD_NUMBER or (valid and label is Label.CARD):
         rule = "credit_card.labelled" if digits.strip(digits[:1]) else None
     else:
@@ -50,15 +50,15 @@ def _card(page: Page, end: int) -> None:
 _SSN = re.compile(ALONE + rb"(?!000)\d{3}([ .-]?)(?!00)\d\d\1(?!0000)\d{4}" + ENDS)
 
 
-def ssn_at(page: Page, start: int) -> bool:
+def ssn_at(page: Page, start: int, label: Label | None = None) -> bool:
     if not (found := _SSN.match(page.text, start)):
         return False
-    label = label_before(page, start)
+    label = label or label_before(page, start)
     if label is Label.SSN:
         page.add_number("us_ssn", "us_ssn.labelled", *found.span())
     elif (
         found[1] == b"-"
-        and label not in (Label.OTHER, Label.PHONE)
+        and label not in (Label.SERIAL, Label.OTHER, Label.PHONE)
         and not found[0].startswith((b"9", b"666"))
     ):
         page.add_number("us_ssn", "us_ssn.format", *found.span())

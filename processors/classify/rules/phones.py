@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
-from processors.classify.page import START, Page, Rule
-from processors.classify.rules.labels import Label, label_before
+from processors.classify.page import START, Page, Rule, span_of
+from processors.classify.rules.labels import RULING_OUT, Label, label_before
 from processors.classify.rules.numbers import ALONE, card_at, ssn_at
 
 _EXTENSION = rb"(?: ?(?:x|ext\.? ?)\d{1,6})?"
@@ -30,8 +30,9 @@ _LABELLED = re.compile(
 )
 _NOT_A_PHONE = re.compile(
     rb"(?:19|20)\d\d([./-])\d\d?\1\d\d?\b|\d\d?([./-])\d\d?\2(?:19|20)\d\d\b"  # dates
-    rb"|(?:19|20)\d\d ?- ?(?:19|20)\d\d\Z|\+?\d+\.\d+\Z|\d{1,3}(?:\.\d{1,3}){3}\Z"  # years, decimals, addresses
+    rb"|(?:19|20)\d\d ?- ?(?:19|20)\d\d\Z|\+?\d+\.\d+\Z|\d{1,3}(?:\.\d{1,3}){3}\Z"  # years, decimals, IPs
     rb"|\+?\d{1,3}(?:[ .]\d{3})*[ .]000\Z|\+?(?:\d ){4}"  # round sums, rows of digits
+    rb"|\d+\.\d\.\d|\d\.\d+\.\d+\Z|\d+00 ?- ?\d+00\Z|\+ \d+\Z"  # versions, ranges, additions
 )
 _TIMESTAMP = re.compile(rb"1[2-9]\d{8}(?:\d{3})?\Z")
 _NOT_DIGITS = b"+() ./-"
@@ -92,7 +93,7 @@ def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, l
         found = pattern.search(page.text, max(end - reach, page.claimed), end + 24)
         if not found or found.start() >= end or not is_phone(found[1], least):
             return None
-        if b"(" in found[1] or label_before(page, found.start()) not in (Label.ID, Label.OTHER, Label.SSN):
+        if b"(" in found[1] or label_before(page, found.start()) not in (*RULING_OUT, Label.SSN):
             page.add_number("phone", rule, *found.span())
         return found.end()
 
@@ -101,9 +102,13 @@ def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, l
 
 # From a label to its number: the rest of a field's name and its colon, or a few words.
 _TO_NUMBER = re.compile(
-    rb"""[\w -]{0,24}+\\*+["']\s?[:=](?:[\s\[{]|\\++n)*+(?:\\*+"(?:number|value)\\*+": ?)?\\*+["']?(?=[\d+(])"""
-    rb"""|(?:[^\d+("\\]|\((?![\d+])|\\++[nrt]){0,48}+(?=[\d+(])"""
+    rb"""[\w -]{0,24}+\\*+["']\s?[:=](?:[\s\[{]|\\++n)*+(?:\\*+"(?:number"""
+    rb"""|value)\\*+": ?)?\\*+["']?(?=[\d+(])"""
+    rb"""|(?:[:=] ?\\*+"(?=[\d+(])|=\\*+"[a-z]{1,12}\\*+"|[^\d+("\\]"""
+    rb"""|\((?![\d+])|\\++[nrt]){0,48}+(?=[\d+(])"""
 )
+# The label is all that stands there: the rest of its word, a filler, punctuation and markup.
+_BESIDE = re.compile(rb"(?i)\w*+(?:[ _-]?(?:number|num|no|nr|is|value|type|str)\b|</?\w+>|\\++[nrt]|\W)*+")
 _TO_NEXT = re.compile(rb"""\\*+["']?(?:,| or| /|;)(?:\s|\\++n){0,24}+(?:\\*+["'])?(?=[\d+(])""")
 
 
@@ -122,38 +127,52 @@ def _phone_at(page: Page, start: int, *, plainly: bool) -> bool:
     return sure
 
 
-def _number_at(page: Page, start: int, *, near: bool) -> bool:
-    if page.text[start] == 0x2B and _international_at(page, start):
-        return True
-    label = label_before(page, start)
+def _number_at(page: Page, start: int, label: Label | None, *, near: bool) -> bool:
     if label is Label.PHONE or label is Label.CALL:
         return _phone_at(page, start, plainly=near and label is Label.PHONE)
     if label is Label.SSN:
-        return ssn_at(page, start)
-    return (label is Label.CARD or label is Label.CARD_NUMBER) and card_at(page, start)
+        return ssn_at(page, start, label)
+    return (label is Label.CARD or label is Label.CARD_NUMBER) and card_at(page, start, label)
 
 
 def _after_label(page: Page, end: int) -> int | None:
     """The numbers that a label introduces, whichever of phone, card and social security it names."""
-    gap = _TO_NUMBER.match(page.text, end)
-    reached = None
-    while gap and (start := gap.end()) >= page.claimed:
-        reached = start
-        if not _number_at(page, start, near=start - end < 28):
-            break
-        gap, end = _TO_NEXT.match(page.text, page.claimed), page.claimed
-    return reached
+    if not (gap := _TO_NUMBER.match(page.text, end)) or (start := gap.end()) < page.claimed:
+        return None
+    if page.text[start] == 0x2B and _international_at(page, start):
+        return page.claimed
+    label, near = label_before(page, start), _BESIDE.fullmatch(page.text, end, start) is not None
+    while _number_at(page, start, label, near=near) and (gap := _TO_NEXT.match(page.text, page.claimed)):
+        start = gap.end()
+    return start
+
+
+_BEFORE_LABEL = re.compile(rb"[\d() .+-]{7,24}+")  # backwards
+
+
+def _before_label(page: Page, end: int) -> None:
+    """As in a signature: `555 0199 (office)`."""
+    left = page.backwards(end, 40).lstrip(b")abcdefghijklmnopqrstuvwxyzCFMOT")
+    label_at = end - min(end, 40) + len(left)
+    number = left[: span_of(_BEFORE_LABEL, left)][::-1]
+    start = label_at - len(number.lstrip(b" .-)"))
+    if page.claimed <= start < label_at and len(number.split()) > 1:
+        _phone_at(page, start, plainly=False)
 
 
 _LABELS = (
-    r"phone|\btel\b|\\[nt]tel\b|telef|tél|tlf|\bph[:.]|\bmob|mobile|\bcell|cell_|celular|móvil|handy|fax|facsimile"
+    r"phone|\btel\b|\\[nt]tel\b|telef|tél|tlf|\bph[:.]|\bmob|mobile|\bcell"
+    r"|cell_|celular|móvil|handy|fax|facsimile"
     r"|whatsapp|msisdn|hotline|helpline|landline|rufnummer|тел|Тел|电话|手机|電話|전화"
-    r"|call(?: |ed |ing |back|:)|dial |contact(?:ed)?[ :_]|contactn|reach(?:ed)? |\bsms |text (?:me|us)"
+    r"|call(?: |ed |ing |back|:)|dial |contact(?:ed)?[ :_]|contactn|reach"
+    r"(?:ed)? |\bsms |text (?:me|us)|messages? to "
     r"|(?:office|desk|home|work|direct):"
-    r"|ssn|ss#|social[ _-]?sec|\bitin\b|card|\bccn?\b|cc_?num|\bpan\b|visa|amex|maestro|kreditkarte|carte |tarjeta"
+    r"|ssn|ss#|social[ _-]?sec|\bitin\b|card|\bccn?\b|cc_?num|\bpan\b"
+    r"|visa|amex|maestro|kreditkarte|carte |tarjeta"
 )
 
 RULES = [
+    Rule(rb"\d[ -]\(?(?:[Oo]ffice|[Mm]obile|[Ff]ax|[Cc]ell|[Tt]el)(?:\)|\b)", _before_label),
     Rule(rb"(?i)" + _LABELS.encode(), _after_label),
     Rule(rb"\+[1-9 (][\d ()./-]{6}", _international),
     _layout(
@@ -166,7 +185,8 @@ RULES = [
     _layout(
         "phone.national",
         _NATIONAL,
-        rb"(?:[^0-9A-Za-z.:-]|\\[nrt])(?:00?[1-9]\d{0,3}(?:\) ?|[ /-])\d{3}|0[1-9]\d?[ .-]\d\d[ .-]\d\d[ .-]\d)"
+        rb"(?:[^0-9A-Za-z.:-]|\\[nrt])(?:00?[1-9]\d{0,3}(?:\) ?|[ /-])\d{3}"
+        rb"|0[1-9]\d?[ .-]\d\d[ .-]\d\d[ .-]\d)"
         rb"|\(\d\d\) ?\d{4}",
         13,
         10,

@@ -30,7 +30,7 @@ def words_of(key: str) -> str:
 
 _SENTENCE = re.compile(r"(?i).*\b(?:password|passphrase|the|your|must|is|of|to|for|required|invalid)\b")
 _LOCATION_OF_A_SECRET = re.compile(
-    r"(?:https?://|arn:|[.~]?/[a-z]+/|0x[0-9a-fA-F]{40}\Z|[A-Z]+(?:_[A-Z0-9]+)+\Z)"
+    r"(?:https?://|[au]rn:|[.~]?/[a-z]+/|0x[0-9a-fA-F]{40}\Z|[A-Z]+(?:_[A-Z0-9]+)+\Z)"
 )
 
 
@@ -55,11 +55,18 @@ def _is_token(value: str) -> bool:
     return len(value) >= 16 and _is_key(value) and looks_random(value)
 
 
-_STREET = re.compile(r"(?=.*\d)(?=.*[^\W\d]{3})(?!.*(?:://|@|[<>{}=!$;]|\w:\d))[\w#].* .", re.DOTALL)
+_STREET = re.compile(
+    r"(?=(?:.*[\s,#.-])?\d)(?=.*[^\W\d]{3})(?!.*(?:://|@|[<>{}=!$;]|\w:\d))[\w#].* .", re.DOTALL
+)
 
 
 def _is_address(value: str) -> bool:
-    return len(value) <= 240 and bool(_STREET.match(value)) and "CUSTOMS-" not in value
+    return (
+        len(value) <= 240
+        and bool(_STREET.match(value))
+        and (value[0].isdigit() or not value.islower())
+        and "CUSTOMS-" not in value
+    )
 
 
 def _is_street(value: str) -> bool:
@@ -85,24 +92,23 @@ _ROLES = {
     r"(?:first|last|given|family|middle|maiden|sur|fore|f|l)_?name|vorname|nachname|prenom|apellidos?": Role(
         "person", "person.field", names.is_name_part
     ),
-    rf"(?:full|real|legal|birth|{_PEOPLE.replace('|user', '')})_?name|name_on_card|card_?holder|account_holder": Role(
-        "person", "person.field", names.is_full_name
-    ),
+    rf"(?:full|real|legal|birth|{_PEOPLE.replace('|user', '')})_?name"
+    rf"|name_on_card|card_?holder|account_holder": Role("person", "person.field", names.is_full_name),
     rf"{_PEOPLE}|user_?name": Role("person", "person.field", names.is_known_name),
     r"(?<!_)name|display_?name": Role("person", "person.field", names.is_known_name, needs_company=True),
     r"street(?:_?(?:address|name|line))?_?\d?": Role("location", "location.field", _is_street),
     r"(?<!ip_)(?<!mac_)(?<!mail_)(?:addr|address|adresse|direccion)(?:_?line)?_?\d?|(?<!_)line_?1": Role(
         "location", "location.field", _is_address
     ),
-    r"pass_?(?:word|phrase|code)|passwd|(?<=_)(?<!old_)pwd|(?:db|smtp|user|admin|mysql|redis|ftp)_pass|[a-z]+password": Role(
-        "secret", "secret.field", _is_password
-    ),
-    r"secret|(?:api|app|access|secret|private|signing|encryption|master|account|subscription|auth|consumer)_?key"
-    r"|(?:access|refresh|auth|api|bearer|session|id|bot|private|security|oauth)_?token|[a-z]+secret|secret_key_base": Role(
-        "secret", "secret.field", _is_key
-    ),
+    r"pass_?(?:word|phrase|code)|passwd|(?<=_)(?<!old_)pwd|(?:db|smtp|user"
+    r"|admin|mysql|redis|ftp)_pass|[a-z]+password": Role("secret", "secret.field", _is_password),
+    r"secret|(?:api|app|access|secret|private|signing|encryption|master"
+    r"|account|subscription|auth|consumer)_?key"
+    r"|(?:access|refresh|auth|api|bearer|session|id|bot|private|security"
+    r"|oauth)_?token|[a-z]+secret|secret_key_base": Role("secret", "secret.field", _is_key),
     r"(?<!page_)(?<!next_)(?<!continuation_)(?<!progress_)(?<!sync_)(?<!resume_)(?<!pagination_)(?<!cursor_)"
-    r"(?<!idempotency_)(?<!request_)(?<!client_)(?<!prev_)(?<!previous_)(?<!forward_)(?<!backward_)(?<!start_)"
+    r"(?<!idempotency_)(?<!request_)(?<!client_)(?<!prev_)(?<!previous_)"
+    r"(?<!forward_)(?<!backward_)(?<!start_)"
     r"(?<!starting_)(?<!skip_)(?<!delta_)(?<!paging_)(?<!change_)(?<!scroll_)(?<!after_)(?<!before_)token"
     r"|credentials?": Role("secret", "secret.field", _is_token),
     r"(?:(?:tele|cell)?phone|mobile|tel|fax|cell)(?:_?(?:number|no|\d))?": Role(
@@ -117,6 +123,8 @@ _ROLES = {
         lambda value: 11 < len(d := _digits(value)) < 20 and passes_luhn(d),
     ),
 }
+# Nothing in such a column is a finding, whatever it resembles.
+_ROLES["version"] = VERSION = Role("", "", re.compile(r"[\d.]+").fullmatch)
 _BY_PATTERN = [(re.compile(rf"(?<![a-z0-9])(?:{key})\Z"), role) for key, role in _ROLES.items()]
 
 # Fields that make a record a person's.
@@ -124,13 +132,15 @@ PERSONAL = re.compile(rb"(?i)e-?mail|phone|mobile|ssn|birth|\bdob\b|gender|salar
 
 # For Hyperscan: how the names above end.
 KEY_ENDINGS = (
-    rb"(?:first|last|given|family|middle|maiden|sur|fore|vor|nach|\bf|\bl)[ _-]?name|prenom|apellidos?|holder|on_card"
+    rb"(?:first|last|given|family|middle|maiden|sur|fore|vor|nach|\bf"
+    rb"|\bl)[ _-]?name|prenom|apellidos?|holder|on_card"
     rb"|(?:full|real|legal|birth|"
     + _PEOPLE.replace("|user", "").replace("_?", "[ _]?").encode()
     + rb")[ _-]?name"
     rb"|street|addr|address|adresse|direccion|(?:street|addr|address|line)[ _-]?\d|address_?line|street_?name"
     rb"|pass|password|passwd|phrase|passcode|pwd|secret|token|credentials?|key_base"
-    rb"|(?:api|app|access|secret|private|signing|encryption|master|account|subscription|auth|consumer)[ _-]?key"
+    rb"|(?:api|app|access|secret|private|signing|encryption|master"
+    rb"|account|subscription|auth|consumer)[ _-]?key"
 )
 # These hold a person only when the value is a known name.
 NAME_ENDINGS = (

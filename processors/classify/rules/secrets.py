@@ -149,7 +149,8 @@ def _private_key(page: Page, end: int) -> int | None:
 
 _JWT = re.compile(START + rb"eyJ[\w-]{8,}+(?P<parts>\.[\w-]*+\.[\w-]*+(?:\.[\w-]++\.[\w-]++)?)?")
 _PAGING_KEY = re.compile(
-    rb"""(?i)(?:cursor|(?:page|next|continuation|sync|progress|resume)[_-]?token|requestState)[\\"':= ]{1,20}\Z"""
+    rb"""(?i)(?:cursor|(?:page|next|continuation|sync|progress"""
+    rb"""|resume)[_-]?token|requestState)[\\"':= ]{1,20}\Z"""
 )
 
 
@@ -163,10 +164,13 @@ def _jwt(page: Page, end: int) -> int | None:
 
 
 _PLACEHOLDER = re.compile(
-    r"(?i)\$\{|\$\(|\$[a-z_]+\Z|\{\w*\}|\{\{|%\(|%s\Z|%\w+%\Z|<.*>\Z|\[.*\]\Z|\[CUSTOMS-|customs1\.|customs-redacted"
-    r"|[*•x#.…_-]+\Z|.*(?:\*{3}|x{6}|\.{3}|…|redacted|placeholder|[_ -]here\Z)|(?:your|my|some|enter|insert)[_ -]"
+    r"(?i)\$\{|\$\(|\$[a-z_]+\Z|\{\w*\}|\{\{|%\(|%s\Z|%\w+%\Z|<.*>\Z"
+    r"|\[.*\]\Z|\[CUSTOMS-|customs1\.|customs-redacted"
+    r"|[*•x#.…_-]+\Z|.*(?:\*{3}|x{6}|\.{3}|…|redacted|placeholder"
+    r"|[_ -]here\Z)|(?:your|my|some|enter|insert)[_ -]"
     r"|(?:my|your|the|new|old|user|db)?_?(?:pass(?:wd|word|phrase)?|pwd|secret|token|(?:api_?)?key)\Z"
-    r"|(?:null|none|nil|true|false|undefined|unknown|n/a|str|string|text|hidden|masked|required|optional|empty)\Z"
+    r"|(?:null|none|nil|true|false|undefined|unknown|n/a|str|string|text"
+    r"|hidden|masked|required|optional|empty)\Z"
 )
 
 
@@ -212,14 +216,38 @@ def looks_random(value: str) -> bool:
     return len(_TRANSITION.findall(value, 0, 200)) >= 2 or (len(value) > 11 and value[-6:].isdigit())
 
 
+_SPOKEN = re.compile(rb"""(?:\\*+["'`]|\*\*)?([^\s"'`\\]{6,256}+)""")
+_WORDS_ONLY = re.compile(rb"[^\w]*[A-Za-z_./()-]+[^\w]*|\d+-\d+")
+
+
+def _spoken(page: Page, end: int) -> None:
+    """After `password is`, or a command's option."""
+    found = _SPOKEN.match(page.text, end)
+    value = found[1].rstrip(b".,;)*") if found and found[1][0] not in b",:}]-" else b""
+    if (
+        found
+        and value
+        and not _WORDS_ONLY.fullmatch(value)
+        and not is_placeholder(value.decode(errors="replace"))
+    ):
+        page.add("secret", "secret.labelled", found.start(1), found.start(1) + len(value))
+
+
 RULES = [
     *(
         _vendor(name, prefix, rest)
         for name, (prefixes, rest) in VENDORS.items()
         for prefix in prefixes.split()
     ),
-    _shape("azure_client", rb"\dQ~", rb"(?<![\w~.])([\w~.]{3}\dQ~[\w~.-]{31,34})", 6),
+    _shape("azure_client", rb"\dQ~", START + rb"([\w~.]{3}\dQ~[\w~.-]{31,34})", 6),
     _shape("azure_sas", rb"[?&;]sig=", rb"sig=([\w+/]{40,}=?)", 4),
+    _shape(
+        "discord_bot",
+        rb"[\w-]{4}\.[GXY][\w-]{5}\.[\w-]{8}",
+        START + rb"([MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27,40})",
+        44,
+    ),
+    Rule(rb"(?i)pass(?:word|phrase|code) (?:is|was):? |--(?:password|token|api-key|secret) ", _spoken),
     _shape("mailchimp", rb"[0-9a-f]{4}-us\d", START + rb"([0-9a-f]{32}-us\d{1,2})\b", 36),
     _shape("telegram", rb"\d:AA", rb"(?<!\d)(\d{8,10}:AA[\w-]{32,34})", 13),
     _shape("terraform", rb"\.atlasv1\.", rb"([A-Za-z0-9]{14}\.atlasv1\.[\w=-]{60,})", 23),

@@ -6,10 +6,10 @@ from typing import Final
 
 from processors.classify.page import SPACE, Page, Rule
 from processors.classify.rules.fields import key_pattern
-from processors.classify.rules.roles import KEY_ENDINGS, PERSONAL, Role
+from processors.classify.rules.roles import KEY_ENDINGS, PERSONAL, VERSION, Role
 from processors.classify.view import unescape
 
-MAX_HEADER_BYTES: Final = 4096
+MAX_HEADER_BYTES: Final = 2048
 
 _GAP = SPACE + b"*+"
 _HEADER_CELL = rb'\\*+"[^"\\]{0,64}+\\*+"'
@@ -23,9 +23,13 @@ _TO_ROWS = re.compile(
 _NEXT_ROW = re.compile(rb"%b,%b(?=\[)" % (_GAP, _GAP))
 
 # Backwards, to the start of the line or the string.
-_LINE_SO_FAR = re.compile(rb'(?:(?![nr]\\)[^"\\]|"?\\++)*+')
-_LINE = re.compile(rb'((?:[^"\\]++|\\++t|\\(?:\\\\)*+")*+)(\\++(?:r\\++)?n)?')
+_LINE_SO_FAR = re.compile(rb'(?:(?![nr]\\)[^"\\]|\\++|"\\++(?! ?[:\[]))*+')
+# A quote belongs to the line unless it looks like the end of the JSON string that holds the table.
+_LINE = re.compile(
+    rb'((?:[^"\\]++|\\++t|\\(?:\\\\)*+"(?!%b[}\]]|,%b\\++"\w++\\++":))*+)(\\++(?:r\\++)?n)?' % (_GAP, _GAP)
+)
 _NAME = re.compile(rb'[\w .#/()*"\\\x80-\xff-]{0,64}')
+_WORD = re.compile(r"\W*[A-Za-z_.]*\W*")
 _CELLS = {
     separator: re.compile(rb' *+(?:\\++"([^"\\]*+)\\++"|((?:(?!%b).)*+)) *+(?:%b|\Z)' % (pattern, pattern))
     for separator, pattern in {b"|": rb"\|", b"\\t": rb"\\++t", b",": b",", b";": b";"}.items()
@@ -88,6 +92,17 @@ def _table_at(page: Page, end: int) -> tuple[Sequence[bytes], Iterator[Cell], in
     return names, _line_cells(page, line, separator, len(names)) if plausible else iter(()), line.end()
 
 
+def _report(page: Page, role: Role, start: int, end: int) -> None:
+    value = unescape(page.text[start:end])
+    # Lines of code can pass for a table, and their words for passwords.
+    if value in ("", "null") or not role.accepts(value) or (role.cls == "secret" and _WORD.fullmatch(value)):
+        return
+    if role is VERSION:
+        page.exempt.append((start, end))
+    else:
+        page.add_anywhere(role.cls, role.rule, start, end)
+
+
 def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> list[Rule]:
     def confirm(page: Page, end: int) -> int:
         names, cells, reached = _table_at(page, end)
@@ -99,20 +114,14 @@ def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> l
         }
         for column, start, stop in cells if columns else ():
             reached = stop
-            role = columns.get(column)
-            if (
-                role
-                and (value := unescape(page.text[start:stop])) not in ("", "null")
-                and role.accepts(value)
-            ):
-                if role.cls != "secret" or not value.isidentifier() or not value.isalpha():
-                    page.add_anywhere(role.cls, role.rule, start, stop)
+            if role := columns.get(column):
+                _report(page, role, start, stop)
         return reached
 
     endings = b"|".join(
         [
             KEY_ENDINGS,
-            rb"name|phone|mobile|ssn|(?:phone|card|security)[ _]?number",
+            rb"version|name|phone|mobile|ssn|(?:phone|card|security)[ _]?number",
             *map(key_pattern, custom_fields),
         ]
     )

@@ -1,0 +1,158 @@
+"""Scores the detectors, and prints the tables of docs/detection.md.
+
+    python tests/benchmarks/detection/score.py DATA --prose PROSE
+
+Needs the `deep` extra and scikit-learn. With presidio-analyzer and spaCy's en_core_web_lg, it scores both.
+The injection models are trained again for each source, without that source.
+"""
+
+import time
+from collections import Counter, defaultdict
+from importlib.util import find_spec
+from unittest.mock import patch
+
+import corpus
+import train
+
+from processors.classify import Scanner, lexicon
+from processors.classify.deep import DeepScanner, beyond, pretrained
+from schemas.config.detection import Deep
+
+STRUCTURED = ("email", "phone", "credit_card", "iban", "us_ssn", "ip_address")
+PRESIDIO = {
+    "EMAIL_ADDRESS": "email",
+    "PHONE_NUMBER": "phone",
+    "CREDIT_CARD": "credit_card",
+    "IBAN_CODE": "iban",
+    "US_SSN": "us_ssn",
+    "IP_ADDRESS": "ip_address",
+    "PERSON": "person",
+    "LOCATION": "location",
+}
+
+
+def table(header, rows):
+    print(
+        "\n"
+        + "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
+    )
+
+
+def personal_data_finders():
+    inline = Scanner()
+
+    def ours(deep):
+        def find(text):
+            found = inline.scan_text(text)
+            found += beyond(found, deep.scan_text(text)) if deep else []
+            return [(each.cls, each.start, each.end) for each in found]
+
+        return find
+
+    yield "Inline", ours(None)
+    yield "Deep, built in", ours(DeepScanner(Deep(pretrained=False)))
+    yield "Deep, pretrained", ours(DeepScanner(Deep(pretrained=True)))
+    if find_spec("presidio_analyzer") and find_spec("en_core_web_lg"):
+        import tldextract
+        from presidio_analyzer import AnalyzerEngine
+
+        # Its email check would otherwise fetch the list of public suffixes.
+        tldextract.extract = tldextract.TLDExtract(suffix_list_urls=())
+        engine = AnalyzerEngine()
+
+        def presidio(text):
+            found = engine.analyze(text, "en", entities=list(PRESIDIO), score_threshold=0.4)
+            return [(PRESIDIO[each.entity_type], each.start, each.end) for each in found]
+
+        yield "Presidio Analyzer", presidio
+
+
+def overlapping(spans, others):
+    return sum(any(cls == c and start < e and s < end for c, s, e in others) for cls, start, end in spans)
+
+
+def f1(rows, predictions, classes, sources):
+    counts = Counter()
+    for row, predicted in zip(rows, predictions, strict=True):
+        if row["source"].startswith(sources):
+            true = [
+                (span["class"], span["start"], span["end"])
+                for span in row["spans"]
+                if span["class"] in classes
+            ]
+            said = [span for span in predicted if span[0] in classes]
+            counts.update(
+                true=len(true), said=len(said), right=overlapping(said, true), found=overlapping(true, said)
+            )
+    precision, recall = counts["right"] / max(1, counts["said"]), counts["found"] / counts["true"]
+    return f"{2 * precision * recall / max(1e-9, precision + recall):.2f}"
+
+
+def score_personal_data(rows):
+    columns = {
+        "Six classes, synthetic": (STRUCTURED, "presidio"),
+        "Six classes, E3-JSI": (STRUCTURED, "e3jsi"),
+        "Person, synthetic": (["person"], "presidio"),
+        "Person, WNUT": (["person"], "wnut"),
+        "Location, synthetic": (["location"], "presidio"),
+        "Location, WNUT": (["location"], "wnut"),
+    }
+    lines = []
+    for name, find in personal_data_finders():
+        began = time.process_time()
+        predictions = [find(row["text"]) for row in rows]
+        speed = sum(len(row["text"].encode()) for row in rows) / 1000 / (time.process_time() - began)
+        lines.append(
+            [name, *(f1(rows, predictions, *column) for column in columns.values()), f"{speed:,.0f}"]
+        )
+    table(["F1", *columns, "KB/s"], lines)
+
+
+def score_injections(rows, encoder):
+    inline, built_in = Scanner(), DeepScanner(Deep(pretrained=False))
+    flagged = defaultdict(list)
+
+    def flags(scanner, row):
+        return any(each.cls == "injection" for each in scanner.scan_text(row.text, row.kind))
+
+    for subject in train.SUBJECTS:
+        for models, held in train.cross_validate(rows, subject, encoder)[0]:
+            with (
+                patch.object(lexicon, "shipped", lambda _, models=models: models.lexicon),
+                patch.object(pretrained, "shipped_head", lambda _, models=models: models.head),
+            ):
+                for row in held:
+                    first, text = flags(inline, row), train.split(row.text, subject)
+                    by_head = bool(text) and max(encoder.score(text, subject)) > 0
+                    key = (subject, "injected" if row.injection else "harmless", row.source)
+                    flagged[key].append((first, first or flags(built_in, row), first or by_head))
+    for subject, label, source in list(flagged):
+        flagged[subject, label, "~all"] += flagged[subject, label, source]
+    table(
+        ["Kind", "Label", "Source", "Rows", "Inline", "Deep, built in", "Deep, pretrained"],
+        (
+            [
+                *key[:2],
+                key[2].lstrip("~"),
+                len(each),
+                *(f"{sum(tier) / len(each):.1%}" for tier in zip(*each, strict=True)),
+            ]
+            for key, each in sorted(flagged.items())
+        ),
+    )
+
+
+def main():
+    parser = train.arguments(__doc__)
+    parser.add_argument("--only", choices=["pii", "injection"])
+    options = parser.parse_args()
+    if options.only != "injection":
+        score_personal_data(corpus.read_jsonl(options.data / "pii.jsonl"))
+    if options.only != "pii":
+        encoder = train.RememberingEncoder(options.cache)
+        score_injections(corpus.labelled(options.data) + corpus.harmless(options.prose), encoder)
+        encoder.save()
+
+
+if __name__ == "__main__":
+    main()
