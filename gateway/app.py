@@ -17,7 +17,7 @@ from gateway.state import Services, Setup
 from infra import metrics
 from infra.config_file import load_config
 from infra.control import ControlState
-from infra.http import listening
+from infra.http import listening, raise_file_limit
 from infra.keys import Keys
 from infra.log import open_log
 from infra.tls import server_context
@@ -114,6 +114,7 @@ class Gateway:
 @asynccontextmanager
 async def running(path: Path, config: Config, *, share_port: bool = False) -> AsyncIterator[Gateway]:
     keys = Keys(config)
+    raise_file_limit()
     async with (
         open_log(config) as log,
         ControlState(config, keys, log) as control,

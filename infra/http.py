@@ -2,10 +2,11 @@
 
 import asyncio
 import errno
+import resource
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from aiohttp import web
@@ -17,6 +18,7 @@ from schemas.errors import CustomsError
 # A process that has just been stopped or killed may hold its port for a moment.
 PORT_WAIT_SECONDS = 5
 BACKLOG = 4096
+MAX_FILES = 65536
 
 
 @asynccontextmanager
@@ -43,6 +45,13 @@ async def listening(
         yield
     finally:
         await runner.cleanup()
+
+
+def raise_file_limit() -> None:
+    """Each open call holds two sockets, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS reports no hard limit, and has one
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, MAX_FILES if hard < 0 else hard), hard))
 
 
 def same_origin(first: URL, second: URL) -> bool:

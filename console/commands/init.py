@@ -29,9 +29,17 @@ TOKEN_HOURS = 8
 @click.argument("upstream_url", required=False)
 @click.option("--route", help="The route's name. By default, from the server's own.")
 @click.option("--allow", multiple=True, metavar="GLOB", help="Grant these tools too. May be repeated.")
+@click.option(
+    "--port", type=click.IntRange(1, 65534), default=8080, help="The gateway's; the console gets the next."
+)
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 def command(
-    config_path: Path, upstream_url: str | None, route: str | None, allow: tuple[str, ...], force: bool
+    config_path: Path,
+    upstream_url: str | None,
+    route: str | None,
+    port: int,
+    allow: tuple[str, ...],
+    force: bool,
 ) -> None:
     """Write a commented configuration from a server's catalogue, and print the client's settings.
 
@@ -48,7 +56,7 @@ def command(
         raise ConfigError("--route: use up to 64 letters, digits, dots, dashes and underscores")
     found = _survey(upstream_url) if upstream_url else Survey(MODERN, "", [], [], [], [])
     route = route or route_name(found)
-    text, tools = draft(upstream_url or EXAMPLE_URL, route, found, allow)
+    text, tools = draft(upstream_url or EXAMPLE_URL, route, port, found, allow)
     try:
         config_path.parent.mkdir(parents=True, exist_ok=True)
         config_path.write_text(text, encoding="utf-8")

@@ -111,7 +111,7 @@ def route_name(found: Survey) -> str:
     return "-".join(words[:2])[:40] or "server"
 
 
-def draft(url: str, route: str, found: Survey, allow: Sequence[str]) -> tuple[str, list[Proposal]]:
+def draft(url: str, route: str, port: int, found: Survey, allow: Sequence[str]) -> tuple[str, list[Proposal]]:
     allowed, scanner = Globs.of(allow), Scanner()
     tools = [_propose(tool, allowed, scanner) for tool in _safe(found.tools, "name")]
     templates = [re.sub(r"\{.*", "", str(get(item, "uriTemplate"))) for item in found.templates]
@@ -124,6 +124,7 @@ def draft(url: str, route: str, found: Survey, allow: Sequence[str]) -> tuple[st
     template = environment.from_string(files(__package__).joinpath("customs.yaml.j2").read_text())
     text = template.render(
         url=url,
+        port=port,
         route=route,
         agent=AGENT,
         legacy=found.version != MODERN,

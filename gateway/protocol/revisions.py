@@ -108,12 +108,12 @@ def _check_older(message: Message, header: str | None, legacy: bool) -> None:
     # `initialize` only proposes a revision, and a server answers a later one with its own.
     if legacy and (header in LEGACY or (header is None and (not asked or asked >= LEGACY[-1]))):
         return
-    supported = served(legacy)
+    supported = served(legacy and VERSION_KEY not in message.meta)  # a legacy revision has no place in _meta
     reason = f"revision {asked} is not served" if asked else "the MCP-Protocol-Version header is missing"
     rule, code = "version.unsupported" if asked else "version.missing", UNSUPPORTED_VERSION
     if header is None and VERSION_KEY in message.meta:
         rule, code, reason = "version.missing", HEADER_MISMATCH, "the MCP-Protocol-Version header is missing"
-    reason += f"; this route serves {', '.join(supported)}"
+    reason += f"; use {', '.join(supported)}"
     if not legacy and asked in ("", *LEGACY):
         reason += ". For older clients, set `legacy: true` on the route"
     raise Refusal(rule, reason, status=400, code=code, data={"supported": supported, "requested": asked})

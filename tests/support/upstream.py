@@ -112,6 +112,9 @@ class Upstream:
         method = received.message.get("method")
         if not method or "id" not in received.message:
             return web.Response(status=202 if received.body else 405)
+        if method == "server/discover":
+            offer = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+            return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **offer}
         if method == "tools/list":
             return {"resultType": "complete", "tools": self.tools, "ttlMs": 0, "cacheScope": "public"}
         return text_result(json.dumps(received.params.get("arguments")))
