@@ -50,7 +50,7 @@ async def survey(route: Route) -> Survey:
     finally:
         if "mcp-session-id" in session:
             with suppress(UpstreamFault, *FAILURES):
-                (await upstream.send("DELETE", b"", session, None, upstream.own_timeout)).release()
+                (await upstream.send("DELETE", b"", session, None, upstream.own_waits)).close()
         await upstream.close()
 
 

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import aiohttp
 from aiohttp import web
 
 from gateway import handles, replies, verdicts
 from gateway.call import Call
+from gateway.connections import Response
 from gateway.inspection import Inspection
 from gateway.protocol import jsontext, messages, sse
 from gateway.protocol.messages import END_SESSION, STREAM
@@ -52,10 +53,10 @@ class Relay:
         if method == STREAM and "last-event-id" in call.headers:
             headers["Last-Event-ID"] = call.headers["last-event-id"]
         endless = method in (STREAM, "subscriptions/listen")
-        timeout = upstream.stream_timeout if endless else upstream.call_timeout
+        waits = None if endless else upstream.call_waits
         call.forwarded = True
         try:
-            response = await upstream.send("POST" if body else method, body, headers, call.token, timeout)
+            response = await upstream.send("POST" if body else method, body, headers, call.token, waits)
             try:
                 self._take_headers(response)
                 if (
@@ -71,14 +72,14 @@ class Relay:
         except sse.EventTooLarge:
             raise upstream.too_large() from None
 
-    def _take_headers(self, response: aiohttp.ClientResponse) -> None:
+    def _take_headers(self, response: Response) -> None:
         call = self._call
         if not call.modern and (session := response.headers.get("Mcp-Session-Id")):
             self.headers["Mcp-Session-Id"] = call.seals.seal_handle(handles.SESSION, session)
         if response.status >= 400 and response.headers.get("Retry-After", "").isdecimal():
             self.headers["Retry-After"] = response.headers["Retry-After"]
 
-    async def _relay_body(self, response: aiohttp.ClientResponse) -> web.Response:
+    async def _relay_body(self, response: Response) -> web.Response:
         call, status = self._call, response.status
         raw = await call.route.upstream.body(response)
         if status < 300 and not call.message.expects_reply:
@@ -97,7 +98,7 @@ class Relay:
             body = jsontext.array(reply.inspection.wire for reply in (*kept, last))
         return web.Response(status=status, body=body, headers={"Content-Type": JSON, **self.headers})
 
-    async def _relay_events(self, response: aiohttp.ClientResponse, endless: bool) -> web.StreamResponse:
+    async def _relay_events(self, response: Response, endless: bool) -> web.StreamResponse:
         call, content, framer = self._call, response.content, self._call.route.upstream.framer()
         self.headers |= _STREAM_HEADERS
         while not content.at_eof():
@@ -220,17 +221,14 @@ def _http_error(call: Call, status: int, body: bytes) -> UpstreamFault:
     return UpstreamFault("error", reason, status=status if status < 500 else 502)
 
 
-def _let_go(response: aiohttp.ClientResponse, reusable: bool) -> None:
-    """Closing the connection is how a call is cancelled. After a reply, it is kept if the stream ends."""
+def _let_go(response: Response, reusable: bool) -> None:
+    """After a reply, the connection is kept if the stream soon ends."""
 
     async def drain() -> None:
-        async with response:
-            with suppress(*FAILURES):
-                await asyncio.wait_for(response.content.readany(), DRAIN_SECONDS)
+        with closing(response), suppress(*FAILURES):
+            await asyncio.wait_for(response.content.readany(), DRAIN_SECONDS)
 
-    if response.content.is_eof():
-        response.release()
-    elif reusable:
+    if reusable and not response.content.is_eof():
         task = asyncio.create_task(drain())
         _draining.add(task)
         task.add_done_callback(_draining.discard)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from functools import cached_property
 from importlib.metadata import version as package_version
 from typing import Any
@@ -11,6 +11,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from gateway.connections import Connections, Response, Waits
 from gateway.identity.credentials import Credentials, Issued, Signer
 from gateway.identity.verifier import Token
 from gateway.protocol import jsontext, sse
@@ -24,8 +25,6 @@ from schemas.config.routes import Route
 
 MAX_PAGES = 1000
 OWN_REQUEST_SECONDS = 30
-# Below the five seconds after which uvicorn and Node close an idle connection, perhaps under a request.
-KEEP_ALIVE_SECONDS = 4
 
 JSON, EVENT_STREAM = "application/json", "text/event-stream"
 BOTH = f"{JSON}, {EVENT_STREAM}"
@@ -60,24 +59,15 @@ class Upstream:
         self._url = URL(route.upstream)
         self._limit = limits.body_bytes
         self._credentials = Credentials(route, signer) if route.credential else None
-        waits = route.timeouts
-        self.call_timeout = aiohttp.ClientTimeout(
-            waits.total, sock_connect=waits.connect, sock_read=waits.idle
-        )
-        self.stream_timeout = aiohttp.ClientTimeout(None, sock_connect=waits.connect)
-        own_seconds = min(OWN_REQUEST_SECONDS, waits.total, waits.idle)
-        self.own_timeout = aiohttp.ClientTimeout(own_seconds, sock_connect=waits.connect)
-        self._tls = client_context(route.tls) if route.tls else True
-        self._header_bytes = limits.header_bytes
+        waits, tls = route.timeouts, client_context(route.tls) if route.tls else None
+        self.call_waits = Waits(waits.idle, waits.total)
+        self.own_waits = Waits(waits.idle, min(OWN_REQUEST_SECONDS, waits.total))
+        self._settings = (self._url, tls, waits.connect, limits.header_bytes)
 
     @cached_property
-    def _http(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls, keepalive_timeout=KEEP_ALIVE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),  # the default would replay one caller's cookies for the next
-            headers={"Accept-Encoding": "gzip, deflate", "User-Agent": "customs"},
-            max_field_size=self._header_bytes,
-        )
+    def _http(self) -> Connections:
+        """Made on first use, since a reload builds its routes outside the event loop."""
+        return Connections(*self._settings)
 
     async def close(self) -> None:
         await self._http.close()
@@ -91,21 +81,19 @@ class Upstream:
         body: bytes,
         headers: dict[str, str],
         caller: Token | None,
-        timeout: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
-        """Raises an UpstreamFault, or one of FAILURES. The caller releases the response."""
+        waits: Waits | None,
+    ) -> Response:
+        """Raises an UpstreamFault, or one of FAILURES. The caller closes the response."""
         if self._credentials:
             issued = await self._credentials.issue(caller)
             headers = {**headers, issued.header: issued.value}
         url = self._url
         for _ in range(2):
-            response = await self._http.request(
-                method, url, data=body or None, headers=headers, timeout=timeout, allow_redirects=False
-            )
+            response = await self._http.request(method, url, headers, body, waits)
             if response.status not in (307, 308):
                 break
             # Many servers move /mcp to /mcp/. Nothing is ever sent on to another origin.
-            response.release()
+            response.close()
             try:
                 url = url.join(URL(response.headers.get("Location", "")))
             except ValueError:
@@ -117,7 +105,7 @@ class Upstream:
             raise fault
         return response
 
-    def _unusable(self, response: aiohttp.ClientResponse, caller: Token | None) -> UpstreamFault | None:
+    def _unusable(self, response: Response, caller: Token | None) -> UpstreamFault | None:
         if 300 <= response.status < 400:
             return UpstreamFault("error", "the upstream redirects elsewhere; give the route its final URL")
         # Its challenge concerns our credential. Relayed, it would send the caller to sign in for nothing.
@@ -130,7 +118,7 @@ class Upstream:
             return UpstreamFault("invalid", "the upstream used a Content-Encoding that was not offered")
         return None
 
-    async def body(self, response: aiohttp.ClientResponse) -> bytes:
+    async def body(self, response: Response) -> bytes:
         body = await read_at_most(response.content, self._limit)
         if body is None:
             raise self.too_large()
@@ -162,9 +150,8 @@ class Upstream:
         if not method.startswith("notifications/"):
             request["id"] = f"customs-{os.urandom(8).hex()}"
         try:
-            async with await self.send(
-                "POST", orjson.dumps(request), headers, caller, self.own_timeout
-            ) as response:
+            response = await self.send("POST", orjson.dumps(request), headers, caller, self.own_waits)
+            with closing(response):
                 if session_id := response.headers.get("Mcp-Session-Id"):
                     session["mcp-session-id"] = session_id
                 if "id" not in request:
@@ -183,7 +170,7 @@ class Upstream:
             "invalid", f"the upstream answered {method} with {response.status} and no JSON-RPC reply"
         )
 
-    async def _messages(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
+    async def _messages(self, response: Response) -> AsyncGenerator[bytes, None]:
         if media_type(response.headers.get("Content-Type", "")) != EVENT_STREAM:
             yield await self.body(response)
             return
