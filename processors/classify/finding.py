@@ -10,7 +10,7 @@ Kind = Literal["result", "arguments", "description"]
 
 _FINGERPRINT_BYTES = 8
 _PUNCTUATION = b" \t\r\n-.()+/"
-_GROUPED_NUMBER = re.compile(rb"(?:[a-z]{2}\d\d[a-z\d]{11,30}|\d{7,})\Z")
+_IBAN = re.compile(rb"[a-z]{2}\d\d[a-z\d]{11,30}\Z")
 _IPV4 = re.compile(rb"(?:\d{1,3}\.){3}\d{1,3}\Z")
 
 
@@ -46,12 +46,13 @@ def fingerprint(key: bytes, value: str) -> str:
         normal = value.encode().lower()
     else:
         normal = unicodedata.normalize("NFKC", value).casefold().encode(errors="surrogatepass")
-    ungrouped = normal.translate(None, _PUNCTUATION)
-    # Without its dots, one IP address would equal another.
-    if _GROUPED_NUMBER.match(ungrouped) and not _IPV4.match(normal):
-        normal = ungrouped
-    elif len(ungrouped) != len(normal):
-        normal = b" ".join(normal.split())
+    if "@" in value and " " not in value:
+        normal = normal.strip()
+    elif (ungrouped := normal.translate(None, _PUNCTUATION)).isdigit() and len(ungrouped) >= 7:
+        # Without its dots, one IP address would equal another.
+        normal = normal if "." in value and _IPV4.match(normal) else ungrouped
+    else:
+        normal = ungrouped if _IBAN.match(ungrouped) else b" ".join(normal.split())
     digest = _keyed(key).copy()
     digest.update(normal)
     return digest.hexdigest()

@@ -43,15 +43,18 @@ class Rule(NamedTuple):
 
 
 class Page:
-    candidates = 0
-    claimed = 0  # where the last number that was reported ends
-    _structure: Structure | None = None
+    __slots__ = (
+        "_structure", "candidates", "claimed", "exempt", "found", "kind", "limit", "resume", "text", "view"
+    )  # fmt: skip
 
     def __init__(self, text: bytes, kind: Kind, limit: int, view: View | None = None) -> None:
         self.text, self.kind, self.limit, self.view = text, kind, limit, view
         self.found: list[Finding] = []  # in the view's offsets
         self.exempt: list[tuple[int, int]] = []  # spans that are our own: nothing inside one is a finding
         self.resume: dict[object, int] = {}
+        self.candidates = 0
+        self.claimed = 0  # where the last number that was reported ends
+        self._structure: Structure | None = None
 
     @property
     def structure(self) -> Structure:
@@ -70,8 +73,9 @@ class Page:
 
     def add(self, cls: str, rule: str, start: int, end: int) -> None:
         """Report text that is known to lie inside one string and to hold only whole escapes."""
-        piece = self.text[start:end]
-        value = unescape(piece) if _BACKSLASH in piece else piece.decode("utf-8", "replace")
+        value = self.text[start:end].decode("utf-8", "replace")
+        if "\\" in value:
+            value = unescape(self.text[start:end])
         self.keep(_new(Finding, (cls, rule, start, end, value, False, 0, None)))
 
     def keep(self, finding: Finding) -> None:

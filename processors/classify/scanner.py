@@ -110,7 +110,7 @@ def settle(page: Page) -> list[Finding]:
     if page.view is None:
         return found
     raw_span = page.view.raw_span
-    return [Finding._make((*each[:2], *raw_span(each.start, each.end), *each[4:])) for each in found]
+    return [tuple.__new__(Finding, each[:2] + raw_span(each[2], each[3]) + each[4:]) for each in found]
 
 
 def _outside(found: Iterable[Finding], spans: Sequence[tuple[int, int]]) -> list[Finding]:

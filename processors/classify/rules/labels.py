@@ -13,6 +13,7 @@ class Label(Enum):
     CALL = auto()  # a word that often comes before a phone number, and before much else
     CARD_NUMBER = auto()
     CARD = auto()
+    PAYMENT = auto()  # makes a card of a number with a rare length, if its checksum holds
     SSN = auto()
     IBAN = auto()
     ID = auto()  # of anything, a person included
@@ -38,16 +39,19 @@ _WORDS = {
     Label.SSN: r"\w*ssns?|ssn\w*|ss|socialsecurity\w*|social|itin",
     Label.IBAN: r"\w*iban\w*",
     Label.CARD_NUMBER: r"\w*(?:creditcard|debitcard|cardnum|cardno|ccnum)\w*|credit|debit|ccn",
-    Label.CARD: r"\w*cards?|cc|pan|visa|amex|maestro|discover|diners|jcb|kreditkarte\w*|carte|tarjeta|carta",
+    Label.CARD: r"\w*cards?|cc|pan|visa|amex|maestro|discover|diners|jcb|kreditkarte\w*|carte|tarjeta|carta"
+    r"|kaart|kort|cartão",
+    Label.PAYMENT: r"charged?|billed|payments?|paid|pay|purchases?",
     Label.PHONE: (
         r"\w*phones?(?:n[uo]\w*)?|tel(?:no|nr)?|t[eé]l[eé](?:f[oó]o?n"
         r"|phone)\w*|tél|tlf|ph|mob|mobile(?:n[uo]\w*)?"
         r"|mobil|cell(?:ular)?|celular|cellulare|móvil|handy\w*|(?:tele)?fax\w*"
         r"|facsimile|whatsapp|msisdn|hotline"
-        r"|helpline|landline|contactn[uo]\w*|rufnummer|телефон\w*|тел|\w*(?:电话|手机|電話|전화)\w*"
+        r"|helpline|landline|tfn|tfno|gsm|puh\w*|contactn[uo]\w*|rufnummer|телефон\w*|тел|\w*(?:电话|手机|電話|전화)\w*"
     ),
     Label.CALL: r"call(?:ed|ing|back)?|dial|contact(?:ed)?|reach(?:ed)?|sms|text"
-    r"|messages?|office|desk|home|work|direct",
+    r"|messages?|office|desk|home|work|direct|line|my|assistance|phoning|ring|answering|kontakt\w*|contact[oe]\w*"
+    r"|contatt\w+|llam[ae]\w*|chiam[ai]\w*|appel[ea]\w*|joindre|ligue|anrufen|erreich\w+|bel|bellen",
     Label.FILLER: r"numbers?|num|no|nr|nbr|is|was|of|value|n",
 }
 _PATTERNS = {label: re.compile(words) for label, words in _WORDS.items()}
@@ -79,7 +83,7 @@ _labels = Memo(_label_of)
 
 def _label_in(phrase: bytes) -> Label | None:
     """The last label. One that rules a number out counts only right beside it."""
-    beside, card = True, None
+    beside, payment, card = True, False, None
     for word in reversed(phrase.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_LETTERS).split()):
         label = _labels[word]
         if label is Label.FILLER:
@@ -88,11 +92,11 @@ def _label_in(phrase: bytes) -> Label | None:
             return label if label is Label.CARD_NUMBER else card
         if label is Label.CARD:
             card = Label.CARD_NUMBER if _CARD_NUMBER.search(phrase) else label
-        elif label is None or (not beside and label in RULING_OUT):
-            beside = False
+        elif label is None or label is Label.PAYMENT or (not beside and label in RULING_OUT):
+            beside, payment = False, payment or label is Label.PAYMENT
         elif label is not Label.CARD_NUMBER or b"card" in phrase.lower() or word.lower().startswith(b"cc"):
             return label
-    return card
+    return card or (Label.PAYMENT if payment else None)
 
 
 _by_reversed_key: Memo[bytes, Label | None] = Memo(lambda key: _label_in(key[::-1]))

@@ -8,42 +8,35 @@ from processors.classify.page import START, Page, Rule, span_of
 _LETTER = (
     rb"[\xc3-\xdf][\x80-\xbf]"  # alphabets beyond ASCII; scripts without spaces would swallow their text
 )
+_FILE_TYPES = (
+    rb"png|jpe?g|gif|svg|webp|avif|ico|css|m?js|[tj]sx|ts|json|html|txt|ya?ml|toml|lock|whl|t?gz"
+    rb"|service|socket|timer|target|mount|slice|patch"
+)
+# A file may be named after an address. Protocols' names, calls and remote paths only look like one.
 _DOMAIN = re.compile(
-    rb"(?:(?:[A-Za-z0-9-]|%b){1,63}+\.){1,8}(xn--[a-z0-9-]{2,30}"
-    rb"|[a-z]{2,24}+|[A-Z][A-Za-z]{1,23}+|(?:%b){2,12})"
-    rb"(?!\d)" % (_LETTER, _LETTER)
+    rb"(?!(?:open|lib)ssh\.)(?>(?:[A-Za-z0-9-]++\.|(?:[A-Za-z0-9-]|%b){1,63}+\.){1,8}(?!(?:%b)\b)"
+    rb"(?:xn--[a-z0-9-]{2,30}|[a-z]{2,24}+|[A-Z][A-Za-z]{1,23}+|(?:%b){2,12})(?!\d))"
+    rb"(?!\((?![A-Z]|mailto)|:[/~])" % (_LETTER, _FILE_TYPES, _LETTER)
 )
-# Read backwards from the @. A letter after a backslash belongs to an escape.
-_LOCAL_PART = re.compile(rb"(?:[\w.+%-]++|'(?=[A-Za-z])|[\x80-\xbf][\xc3-\xdf])++")
-_URL_USER = re.compile(rb"(?::[\w.%+-]*+)?//:| (?:hss|ptfs)\b")  # a login: in a URL, or after ssh
-_CALL_OR_PATH = re.compile(rb"\((?![A-Z]|mailto)|:[/~]")
-_NOT_A_DOMAIN = frozenset(
-    b"png jpg jpeg gif svg webp avif ico css js mjs ts tsx jsx json html txt yaml yml toml lock whl gz tgz"
-    b" service socket timer target mount slice patch".split()
+# Read backwards from the @. Not a login: git's, one in a URL, or one after ssh.
+_LOCAL_PART = re.compile(
+    rb"(?!(?:tig|gh)(?![\w.+%-]))(?:[\w.+%-]++|'(?=[A-Za-z])|[\x80-\xbf][\xc3-\xdf])++"
+    rb"(?!(?::[\w.%+-]*+)?//:| (?:hss|ptfs)\b)"
 )
-# Logins and protocol names that only look like mailboxes.
-_NOT_A_MAILBOX = re.compile(rb"git@|hg@|[\w.-]+@(?:openssh\.com|libssh\.org)\Z")
+_PUNCTUATION = frozenset(b".+-%'")
 
 
 def _email(page: Page, end: int) -> None:
     text, at = page.text, end - 2
-    domain = _DOMAIN.match(text, at + 1)
-    left = page.backwards(at, 96)
-    local = _LOCAL_PART.match(left)
-    if domain and domain[1] in _NOT_A_DOMAIN:  # a file may still be named after an address
-        domain = _DOMAIN.match(text, at + 1, domain.start(1) - 1)
-    if not domain or not local or domain[1] in _NOT_A_DOMAIN or _CALL_OR_PATH.match(text, domain.end()):
-        return
-    start = at - local.end()
-    previous = text[start - 1]
-    if previous == 0x5C and text[start] in b"nrtbf":
-        start += 1
-    elif previous in b":/ " and _URL_USER.match(left, local.end()):
-        return
-    while text[start] in b".+-%'":
-        start += 1
-    if start < at and not _NOT_A_MAILBOX.match(text, start, domain.end()):
-        page.add("email", "email.address", start, domain.end())
+    domain = _DOMAIN.match(text, at + 1, at + 256)
+    if domain and (local := _LOCAL_PART.match(page.backwards(at, 96))):
+        start = at - local.end()
+        if text[start - 1] == 0x5C and text[start] in b"nrtbf":  # that letter belongs to an escape
+            start += 1
+        while text[start] in _PUNCTUATION:
+            start += 1
+        if start < at:
+            page.add("email", "email.address", start, domain.end())
 
 
 _SPELLED_OUT = re.compile(
@@ -65,13 +58,14 @@ _DOTTED = re.compile(rb"[\d.]*\d")
 _VERSION_LABEL = re.compile(
     rb"[a-z](?!\\)|==|=[<>~]|[\^~]|/[a-z]++(?![a-z./:])|-[a-z]{3,}+(?![a-z.])"
     rb"""|[\s\\"':=(>]{0,8}+(?:s?noisrev|rev\b|\.rev\b|v\b|esaeler|dliub|noisiver"""
-    rb"""|erawmrif|lenrek|xunil|noitces|esualc|dio\b|\xa7\xc2)""",
+    rb"""|erawmrif|swodniw|lenrek|xunil|noitces|esualc|dio\b|\xa7\xc2)""",
     re.IGNORECASE,
 )
 _ADDRESS_LABEL = re.compile(
     rb"(?i)ip\b|ip_|ipv4|addr|host|server|client|dns|gateway|proxy"
     rb"|remote|from|ping|//|@|resolv|source|connect"
 )
+_RESOLVERS = (b"1.1.1.1", b"8.8.8.8", b"8.8.4.4", b"9.9.9.9")
 
 
 def _ipv4(page: Page, end: int) -> None:
@@ -80,12 +74,13 @@ def _ipv4(page: Page, end: int) -> None:
     if not found or _VERSION_LABEL.match(page.backwards(start, 24)):
         return
     # Four single digits are more often a version.
-    if found.end() - start > 7 or _ADDRESS_LABEL.search(page.before(start, 32)):
+    if found.end() - start > 7 or found[0] in _RESOLVERS or _ADDRESS_LABEL.search(page.before(start, 32)):
         page.add("ip_address", "ip_address.v4", start, found.end())
 
 
 _IPV6 = re.compile(
-    START + rb"(?:[0-9a-fA-F]{1,4}|:(?=:))(?::[0-9a-fA-F]{0,4}){1,8}(?:(?:\.\d{1,3}){3})?(?![\w:])"
+    START + rb"(?:[0-9a-fA-F]{1,4}|:(?=:))(?::[0-9a-fA-F]{0,4}){1,7}(?:(?:\.\d{1,3}){3})?"
+    rb"(?!\w|:(?!\d{2,5}\b(?!:)|\s))"
 )
 _HEX_AND_COLONS = re.compile(rb"[0-9a-fA-F:]*")
 
@@ -111,5 +106,5 @@ RULES = [
     Rule(rb"@[A-Za-z0-9\xc3-\xdf]", _email),
     Rule(rb"(?i)[\[({]at[\])}]", _spelled_out_email),
     Rule(rb"\d\.\d{1,3}\.\d{1,3}\.\d", _ipv4),
-    Rule(rb"[0-9a-fA-F]::[0-9a-fA-F]|(?::[0-9a-fA-F]{1,4}){4}:", _ipv6),
+    Rule(rb"[0-9a-fA-F]::[0-9a-fA-F]|:[0-9a-fA-F]{1,4}::|(?::[0-9a-fA-F]{1,4}){4}:", _ipv6),
 ]

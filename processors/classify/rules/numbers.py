@@ -7,7 +7,7 @@ from processors.classify.rules.labels import Label, label_before
 
 # A number that is not a piece of a longer one, of a UUID or of a name.
 ALONE = START + rb"(?<!\d[.-])(?<![0-9a-f]{4}-)"
-ENDS = rb"(?![A-Za-z0-9_]|[.-]\d|-[0-9a-f]{4})"
+ENDS = rb"(?![A-Za-z0-9_]|[.-]\d|-[0-9a-f]{4}|-[A-Z]\b)"
 
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _CARD = re.compile(
@@ -33,10 +33,11 @@ def card_at(page: Page, start: int, label: Label | None = None) -> bool:
     valid, label = passes_luhn(digits), label or label_before(page, start)
     if valid and _ISSUED.fullmatch(digits):
         rule = "credit_card.luhn" if found[2] or label not in (Label.ID, Label.SERIAL) else None
-    elif label is Label.CARD_NUMBER or (valid and label is Label.CARD):
+    elif label is Label.CARD_NUMBER or (label is Label.CARD and (valid or _ISSUED.fullmatch(digits))):
         rule = "credit_card.labelled" if digits.strip(digits[:1]) else None
     else:
-        rule = "credit_card.luhn" if valid and found[2] and len(digits) > 12 and digits[0] in b"456" else None
+        likely = (found[2] or label is Label.PAYMENT) and len(digits) > 12 and digits[0] in b"456"
+        rule = "credit_card.luhn" if valid and likely else None
     if rule:
         page.add_number("credit_card", rule, start, end)
     return rule is not None
@@ -96,6 +97,10 @@ _IBANS = {length: re.compile(rb"\w{4}(?:[ -]?[A-Za-z0-9]){%d}\b" % (length - 4))
 _ANY_IBAN = re.compile(
     rb"[A-Z]{2}\d\d(?:[A-Z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: (?=\w*\d)[A-Z0-9]{1,3})?)\b"
 )
+_BANKING = re.compile(
+    rb"(?i)iban|account|acct|bank|beneficiar|transfer|wire|payment|konto|compte|cuenta|conto"
+)
+_HEX = re.compile(rb"[A-F]{2}\d+[A-F][\dA-F]+\Z")
 _HASH = re.compile(rb"[a-f]{2}\d*[a-f][\da-f-]*")
 _AS_DIGITS = {letter: str(letter - 55) for letter in range(65, 91)}
 
@@ -111,8 +116,14 @@ def _iban(page: Page, end: int) -> None:
     found = _IBANS[length].match(text, start) if length else None
     if found and _passes_mod97(found[0]) and not _HASH.fullmatch(found[0]):
         page.add_number("iban", "iban.checksum", *found.span())
-    elif (found := _ANY_IBAN.match(text, start)) and label_before(page, start) is Label.IBAN:
-        page.add_number("iban", "iban.labelled", *found.span())
+    elif found := _ANY_IBAN.match(text, start):
+        # A mistyped IBAN still names its owner's account.
+        label = label_before(page, start)
+        likely = length and (_passes_mod97(found[0]) or _BANKING.search(page.before(start, 96)))
+        if label is Label.IBAN or (
+            likely and label not in (Label.ID, Label.SERIAL) and not _HEX.match(found[0])
+        ):
+            page.add_number("iban", "iban.labelled", *found.span())
 
 
 RULES = [

@@ -9,7 +9,7 @@ from processors.classify.rules.numbers import ALONE, card_at, ssn_at
 
 _EXTENSION = rb"(?: ?(?:x|ext\.? ?)\d{1,6})?"
 _ENDS = _EXTENSION + rb"(?![A-Za-z0-9_%@]|[.:/-]\d|,\d{3}\b|-[A-Za-z]+\d)"
-_GROUPS = rb"(?:(?:[ ./-]| - )?(?:\(\d{1,5}\)|\d{1,15}+)){0,7}"
+_GROUPS = rb"(?:(?:[ ./-]| [/-] )?(?:\(\d{1,5}\)|\d{1,15}+)){0,7}"
 
 _INTERNATIONAL = re.compile(
     START + rb"(?<![+=]\+)(?<![+)])(\(?\+ ?\(?[1-9]\d{0,14}+\)?%b)%b" % (_GROUPS, _ENDS)
@@ -23,7 +23,7 @@ _NORTH_AMERICAN = re.compile(
 _NATIONAL = re.compile(
     ALONE + rb"(?<!\d )(?<![:,/]\d)(?<!\d[:,/])(0[1-9]([ .-])\d\d(?:\2\d\d){3}"
     rb"|(?:\(0[1-9]\d{0,4}\) ?|0[1-9]\d{0,3}[ /-]|00[1-9]\d{0,2}[ -])\d{2,8}+(?:[ -]\d{2,5}+){0,3}"
-    rb"|\(\d\d\) ?\d{4,5}[ -]\d{4})" + _ENDS
+    rb"|(?:[78] ?)?\(\d{2,4}\) ?\d{3,5}(?:[ -]\d{4}|[ -]\d\d[ -]\d\d))" + _ENDS
 )
 _LABELLED = re.compile(
     START + rb"(?<!\d[.,:-])((?:\+ ?)?(?:\(\+?\d{1,5}\)|\d{1,15}+)%b)%b" % (_GROUPS, _ENDS)
@@ -35,6 +35,7 @@ _NOT_A_PHONE = re.compile(
     rb"|\d+\.\d\.\d|\d\.\d+\.\d+\Z|\d+00 ?- ?\d+00\Z|\+ \d+\Z"  # versions, ranges, additions
 )
 _TIMESTAMP = re.compile(rb"1[2-9]\d{8}(?:\d{3})?\Z")
+_SSN_LAYOUT = re.compile(rb"\d{3}-\d\d-\d{4}\Z")
 _NOT_DIGITS = b"+() ./-"
 
 
@@ -104,12 +105,14 @@ def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, l
 _TO_NUMBER = re.compile(
     rb"""[\w -]{0,24}+\\*+["']\s?[:=](?:[\s\[{]|\\++n)*+(?:\\*+"(?:number"""
     rb"""|value)\\*+": ?)?\\*+["']?(?=[\d+(])"""
-    rb"""|(?:[:=] ?\\*+"(?=[\d+(])|=\\*+"[a-z]{1,12}\\*+"|[^\d+("\\]"""
-    rb"""|\((?![\d+])|\\++[nrt]){0,48}+(?=[\d+(])"""
+    rb"""|(?:[:=] ?\\*+"(?=[\d+(])|=\\*+"[a-z]{1,12}\\*+"|[^\d+("\\|]"""
+    rb"""|\|(?!\\++[nr])|\((?![\d+])|\d:|\\++[nrt]){0,48}+(?=[\d+(])"""
 )
 # The label is all that stands there: the rest of its word, a filler, punctuation and markup.
 _BESIDE = re.compile(rb"(?i)\w*+(?:[ _-]?(?:number|num|no|nr|is|value|type|str)\b|</?\w+>|\\++[nrt]|\W)*+")
-_TO_NEXT = re.compile(rb"""\\*+["']?(?:,| or| /|;)(?:\s|\\++n){0,24}+(?:\\*+["'])?(?=[\d+(])""")
+_TO_NEXT = re.compile(
+    rb"""\\*+["']?(?:,| or| oder| ou?| and| /|;)(?:\s|\\++n){0,24}+(?:\\*+["'])?(?=[\d+(])"""
+)
 
 
 def _phone_at(page: Page, start: int, *, plainly: bool) -> bool:
@@ -117,7 +120,7 @@ def _phone_at(page: Page, start: int, *, plainly: bool) -> bool:
     if not found or not is_phone(number := found[1]):
         return False
     if not number.isdigit():
-        sure = True
+        sure = plainly or not _SSN_LAYOUT.match(number)
     elif plainly:
         sure = number.strip(b"0") != b"" and not (len(number) == 10 and _TIMESTAMP.match(number))
     else:
@@ -166,9 +169,10 @@ _LABELS = (
     r"|whatsapp|msisdn|hotline|helpline|landline|rufnummer|тел|Тел|电话|手机|電話|전화"
     r"|call(?: |ed |ing |back|:)|dial |contact(?:ed)?[ :_]|contactn|reach"
     r"(?:ed)? |\bsms |text (?:me|us)|messages? to "
-    r"|(?:office|desk|home|work|direct):"
+    r"|(?:office|desk|home|work|direct):|(?:my|direct|office|support|care|service) (?:number|line)\b|phoning|assistance"
+    r"|answering at|kontakt|contact[oe]|contatt|llam[ae]|chiam[ai]|appele[rz]|joindre|anrufen|erreich|\bgsm|\btfn"
     r"|ssn|ss#|social[ _-]?sec|\bitin\b|card|\bccn?\b|cc_?num|\bpan\b"
-    r"|visa|amex|maestro|kreditkarte|carte |tarjeta"
+    r"|visa|amex|maestro|kreditkarte|carte |tarjeta|charged "
 )
 
 RULES = [
@@ -187,7 +191,7 @@ RULES = [
         _NATIONAL,
         rb"(?:[^0-9A-Za-z.:-]|\\[nrt])(?:00?[1-9]\d{0,3}(?:\) ?|[ /-])\d{3}"
         rb"|0[1-9]\d?[ .-]\d\d[ .-]\d\d[ .-]\d)"
-        rb"|\(\d\d\) ?\d{4}",
+        rb"|\(\d{2,4}\) ?\d{3}",
         13,
         10,
     ),

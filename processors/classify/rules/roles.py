@@ -111,10 +111,10 @@ _ROLES = {
     r"(?<!forward_)(?<!backward_)(?<!start_)"
     r"(?<!starting_)(?<!skip_)(?<!delta_)(?<!paging_)(?<!change_)(?<!scroll_)(?<!after_)(?<!before_)token"
     r"|credentials?": Role("secret", "secret.field", _is_token),
-    r"(?:(?:tele|cell)?phone|mobile|tel|fax|cell)(?:_?(?:number|no|\d))?": Role(
+    r"(?:(?:tele|cell)?phone|mobile|tel|fax|cell|contact(?=_n))(?:_?(?:number|no|home|work|\d))?": Role(
         "phone", "phone.labelled", lambda value: _PHONE.fullmatch(value) and is_phone(value.encode())
     ),
-    r"ssn|social_security(?:_(?:number|no))?": Role(
+    r"ssn|social(?:_security)?(?:_(?:number|no))?": Role(
         "us_ssn", "us_ssn.labelled", lambda value: len(_digits(value)) == 9
     ),
     r"(?:card|cc)(?:_?(?:number|num|no))?|pan": Role(

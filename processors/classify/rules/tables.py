@@ -121,7 +121,7 @@ def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> l
     endings = b"|".join(
         [
             KEY_ENDINGS,
-            rb"version|name|phone|mobile|ssn|(?:phone|card|security)[ _]?number",
+            rb"version|name|phone|mobile|ssn|social|(?:phone|card|security|contact)[ _]?n(?:umber|o)|phone_\w{4}",
             *map(key_pattern, custom_fields),
         ]
     )
