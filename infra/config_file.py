@@ -20,7 +20,7 @@ Model = TypeVar("Model", bound=BaseModel)
 Key = Sequence[str | int]
 
 MAX_ERRORS_SHOWN = 10
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_VARIABLE = re.compile(r"\$\{(?:([A-Za-z_][A-Za-z0-9_]*)|file:([^}]+))\}")
 _YAML_HINTS = {
     "alias": 'put quotes round a glob that starts with *, as in "*"',
     "'\\t'": "indent with spaces, not tabs",
@@ -84,6 +84,11 @@ def _expand(value: Any, path: Path, key: Key) -> Any:
     """Variables are read after parsing, so their values are only ever text."""
 
     def variable(match: re.Match[str]) -> str:
+        if match[2]:
+            try:
+                return read_text(path.parent / match[2]).rstrip("\n")
+            except ConfigError as error:
+                raise ConfigError(_at(path, _dotted(key), str(error))) from None
         if match[1] not in os.environ:
             raise ConfigError(_at(path, _dotted(key), f"the environment variable {match[1]} is not set"))
         return os.environ[match[1]]
