@@ -1,20 +1,27 @@
 """The questions that the commands and the web console ask of the store."""
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final
+from functools import cache
+from typing import TYPE_CHECKING, Any, Final
 
 import orjson
 
 from infra.store import Row, Store
 from schemas.chain import GENESIS
+from schemas.config.detection import Deep
+
+if TYPE_CHECKING:
+    from processors.classify.deep import DeepScanner
 
 PAGE_CALLS: Final = 50_000
 MAX_CALL_EVENTS: Final = 500
 MAX_SIGHTINGS: Final = 10_000
 
+_TRAFFIC: Final = ("call", "message", "close", "model")
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _TICK: Final = timedelta(microseconds=1)
 _CONDITIONS: Final = {
@@ -169,11 +176,11 @@ def _read_by_deep_tier(store: Store, chosen: str, values: Row) -> dict[str, tupl
     return {id_: (some, every) for block in found for id_, some, every in zip(*block.values(), strict=True)}
 
 
-def call_events(store: Store, call_id: str) -> list[Row]:
+def call_events(store: Store, call_id: str, room: int = sys.maxsize) -> list[Row]:
     """The first events of a call, a span or any other id, in order. This is the way to show a payload.
 
     Each is its record, with `chain`, `seq`, `hash`, `findings`, `erased` and `payload`, in which the deep
-    tier's findings are masked too.
+    tier's findings are masked too. The payloads share `room` characters; one that ran out is `shortened`.
     """
     theirs = f"""SELECT chain, seq, hash, record FROM events WHERE call_id = {{call:String}}
         ORDER BY n, kind, chain, seq LIMIT 1 BY n, kind LIMIT {MAX_CALL_EVENTS}"""
@@ -198,8 +205,27 @@ def call_events(store: Store, call_id: str) -> list[Row]:
         shown = [event for event in shown if event["n"] != shown[-1]["n"]]
     deep = {event["n"]: event["findings"] for event in shown if event["kind"] == "deep"}
     for event in shown:
-        event["payload"] = masked(event["payload"], deep.get(event["n"], ()))
+        text = event["payload"]
+        if text and room and event["kind"] in _TRAFFIC:
+            text = _scanned(masked(text, deep.get(event["n"], ())))
+        event["payload"], event["shortened"] = text[:room], len(text) > room
+        room -= len(event["payload"])
     return shown
+
+
+@cache
+def _built_in_scanner() -> "DeepScanner":
+    from processors.classify.deep import DeepScanner
+
+    return DeepScanner(Deep(pretrained=False))
+
+
+def _scanned(payload: str) -> str:
+    """The deep tier may be behind or have read only a payload's start, and it never reads spans."""
+    from processors.classify import marker, splice
+
+    raw = payload.encode()
+    return splice(raw, ((found, marker(found.cls)) for found in _built_in_scanner().scan_json(raw))).decode()
 
 
 def masked(payload: str, deep_findings: Iterable[Row]) -> str:

@@ -26,8 +26,6 @@ from schemas.config import Config
 from schemas.errors import CustomsError
 
 START_SECONDS = 60
-FIRST_ERRANDS = 120
-ERRAND_SECONDS = 2
 
 _REPORTS = {
     "The audit trail": ("audit", "calls"),
@@ -83,7 +81,7 @@ async def _run(path: Path, config: Config, once: bool) -> None:
             await _report(path, arguments)
         if not once:
             _suggest(path, config)
-            await _keep_busy(world)
+            await world.keep_busy()
 
     async with _world(config) as world, whole_stack(path, config, supervisor):
         await supervisor.run(show())
@@ -93,7 +91,7 @@ async def _attach(config: Config, once: bool) -> None:
     async def show() -> None:
         await _tell(world)
         if not once:
-            await _keep_busy(world)
+            await world.keep_busy()
 
     async with _world(config) as world:
         await Supervisor().run(show())
@@ -122,16 +120,6 @@ async def _report(path: Path, arguments: tuple[str, ...]) -> None:
     )
     if await process.wait():
         raise CustomsError(f"customs {' '.join(arguments)} failed")
-
-
-async def _keep_busy(world: World) -> None:
-    await world.upstream_release()
-    for _ in range(FIRST_ERRANDS):
-        await world.errand()
-    while True:
-        await asyncio.sleep(ERRAND_SECONDS)
-        with suppress(aiohttp.ClientError, ValueError):  # the user may suspend an agent or stop the gateway
-            await world.errand()
 
 
 def _suggest(path: Path, config: Config) -> None:

@@ -4,8 +4,9 @@ import asyncio
 import itertools
 import json
 import random
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import aiohttp
@@ -20,7 +21,10 @@ from gateway.protocol.revisions import MODERN
 from gateway.upstream import BOTH
 from schemas.config import Config
 
-PEOPLE = ("bob", "carol", "dave", "erin")
+PEOPLE = ("bob", "carol", "dave", "erin", "femi")
+WORKERS = 4
+# Each worker's pause between errands: short at first, so that the console soon has something to show.
+RUSH_SECONDS, RUSH_PAUSE_SECONDS, PAUSE_SECONDS = 300, 1, 8
 # In the format of a GitHub token, and put together here so that no scanner takes it for a leak.
 SAMPLE_SECRET = "ghp_" + "Zx9Lq2" * 6
 
@@ -104,18 +108,28 @@ class World:
         hidden = {"name": "delete_customer", "arguments": {"id": 0}}
         yield "A header that lies is caught", await bot.send("crm", "tools/call", hidden, name="get_order")
 
-    async def upstream_release(self) -> None:
-        """A definition changes, so that there is something to review."""
+    async def keep_busy(self) -> None:
+        """Until cancelled. First a definition changes, so that there is something to review."""
         self.samples.descriptions["search_docs"] = "Search the manual and the release notes."
         await Agent(self, PEOPLE[0], "support-bot").send("desk", "tools/list", {})
+        began = time.monotonic()
 
-    async def errand(self) -> None:
+        async def work() -> None:
+            while True:
+                with suppress(aiohttp.ClientError, ValueError):  # the user may suspend an agent
+                    await self._errand()
+                pause = RUSH_PAUSE_SECONDS if time.monotonic() - began < RUSH_SECONDS else PAUSE_SECONDS
+                await asyncio.sleep(pause * self._random.uniform(0.2, 1.8))
+
+        await asyncio.gather(*(work() for _ in range(WORKERS)))
+
+    async def _errand(self) -> None:
         """One piece of ordinary work, chosen at random."""
         person, number = self._random.choice(PEOPLE), self._random.randrange(1000, 2000)
         agent = Agent(
             self,
             person,
-            name := self._random.choices(("support-bot", "billing-bot", "triage-bot"), (12, 5, 1))[0],
+            name := self._random.choices(("support-bot", "billing-bot", "triage-bot"), (12, 5, 2))[0],
         )
         async with agent.deciding(f"Work on case {number}."):
             if name == "billing-bot":
@@ -131,5 +145,9 @@ class World:
                     "desk", "search_docs", query="renewal" if number % 7 else "t.okafor@example.org"
                 )
                 await agent.call("crm", ("get_order", "get_order", "get_customer")[number % 3], id=number)
+                if number % 5 == 0:
+                    await agent.send("crm", "tools/list", {})
+                if number % 29 == 0:
+                    await agent.call("desk", "search_docs", query=f"Why is {SAMPLE_SECRET} refused?")
                 if number % 11 == 0:
                     await agent.call("crm", "delete_customer", id=number)

@@ -67,7 +67,10 @@ async def one_alert(request: web.Request) -> web.Response:
     if not found:
         raise Problem(404, "No alert has this id")
     suspended = found[0]["agent"] in (await backend.review()).suspensions()
-    return page(request, "alert", alert=found[0], history=taken, suspended=suspended)
+    ids = found[0]["call_ids"]
+    calls = await backend.query("SELECT * FROM calls WHERE call_id IN {ids:Array(String)}", ids=ids)
+    evidence = dict.fromkeys(ids) | {call["call_id"]: call for call in calls}
+    return page(request, "alert", alert=found[0], evidence=evidence, history=taken, suspended=suspended)
 
 
 @routes.post("/alerts")

@@ -121,14 +121,10 @@ def _csv(store: Store, which: Filter) -> Iterator[bytes]:
 @routes.get("/calls/{id}")
 async def one_call(request: web.Request) -> web.Response:
     backend, call_id = request.app[BACKEND], request.match_info["id"]
-    events = await backend.ask(queries.call_events, call_id)
+    events = await backend.ask(queries.call_events, call_id, MAX_SHOWN_CHARACTERS)
     if not events:
         raise Problem(404, "No call has this id", "It may have expired, or not have reached the store yet.")
     call = await backend.ask(queries.call, call_id)
-    room = MAX_SHOWN_CHARACTERS
-    for event in events:
-        event["shown"] = event["payload"][:room]
-        room -= len(event["shown"])
     steps = call and _steps(call, events)
     return page(request, "call", call_id=call_id, call=call, events=events, steps=steps)
 

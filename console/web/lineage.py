@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from statistics import fmean
 from typing import Any, Final
 
 from aiohttp import web
@@ -82,6 +83,10 @@ def picture(sightings: list[Row]) -> dict[str, Any]:
         edges[(agent, tool, fate) if sent else (tool, agent, fate)] += 1
         sizes.update((agent, tool))
     columns = [[node for node, _ in sizes.most_common() if node[0] == c][:MAX_NODES] for c in range(3)]
+    # Each tool stands level with its agents, as far as it can, so that few lines cross.
+    level = {agent: row for row, agent in enumerate(columns[1])}
+    for column in columns[::2]:
+        column.sort(key=lambda tool: fmean(level.get(e[e[0] == tool], MAX_NODES) for e in edges if tool in e))
     rows = max(map(len, columns))
     places = {
         node: (node[0] * COLUMN_PITCH, HEADING + (row + (rows - len(column)) / 2) * ROW_PITCH)

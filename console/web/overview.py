@@ -17,7 +17,7 @@ from schemas.config import Config
 TOP: Final = 8
 MAX_BARS: Final = 100
 
-RANGES: Final = {"15m": 900, "1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
+RANGES: Final = {"1m": 60, "5m": 300, "1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 DECISIONS: Final = {"pass": "passed", "modify": "modified", "redact": "redacted", "block": "blocked"}
 PERCENTILES: Final = ("p50", "p95", "p99")
 
@@ -103,7 +103,7 @@ async def _usual_range(backend: Backend) -> str:
     """A day, or less on a stack so young that its calls would all fall into one bar."""
     first = await backend.query("SELECT time FROM summaries ORDER BY call_id LIMIT 1")
     age = (datetime.now(UTC) - first[0]["time"]).total_seconds() if first else 0
-    return next((name for name in ("15m", "1h") if age < RANGES[name]), "24h")
+    return next((name for name in ("1m", "5m", "1h") if age < RANGES[name]), "24h")
 
 
 def _chart(window: Window, rows: list[Row], columns: dict[str, str], kind: str) -> dict[str, Any]:

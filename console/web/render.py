@@ -97,6 +97,11 @@ def _age(moment: datetime) -> str:
     return f"{seconds // size} {unit} ago"
 
 
+def _moment(microseconds: int) -> datetime:
+    """A span's time is its reporter's claim, and may be anything."""
+    return datetime.fromtimestamp(min(max(0, microseconds // 1_000_000), 2**32), UTC)
+
+
 def _duration(microseconds: int) -> str:
     return f"{microseconds / 1e3:.1f} ms" if microseconds < 1e6 else f"{microseconds / 1e6:,.2f} s"
 
@@ -118,5 +123,6 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals["link"] = link
-    environment.filters |= {"marked": marked, "age": _age, "duration": _duration, "number": "{:,}".format}
+    environment.filters |= {"marked": marked, "number": "{:,}".format}
+    environment.filters |= {"age": _age, "moment": _moment, "duration": _duration}
     return environment

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
 from typing import Any, Final
 from urllib.parse import unquote, urlsplit
 
@@ -178,9 +179,12 @@ def server(settings: ClickHouse) -> Driver:
 
 
 def engine(folder: str) -> Driver:
+    # Given no file, the engine would read a config.xml in the working directory.
+    options = {"config-file": str(Path(__file__).with_name("engine.xml"))}
+
     def connect() -> Client:
         return clickhouse_connect.get_client(
-            interface="chdb", path=folder, settings=dict(SETTINGS), tz_mode="aware"
+            interface="chdb", path=folder, chdb_options=options, settings=dict(SETTINGS), tz_mode="aware"
         )
 
     return Driver(connect, DATABASE, folder)

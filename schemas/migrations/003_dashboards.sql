@@ -56,7 +56,7 @@ WHERE time >= {since:DateTime64(6, 'UTC')} AND time <= {until:DateTime64(6, 'UTC
 GROUP BY route, target;
 
 CREATE OR REPLACE VIEW blocks_by_rule AS
-SELECT rule, count() AS calls, argMax(reason, time) AS latest_reason
+SELECT rule, count() AS calls
 FROM calls
 WHERE time >= {since:DateTime64(6, 'UTC')} AND time <= {until:DateTime64(6, 'UTC')} AND decision = 'block'
 GROUP BY rule;
