@@ -20,18 +20,19 @@ _NO_CLEARANCE = Clearance({}, "")
 async def load_definition(call: Call, *, refresh: bool = False) -> None:
     """Looks the called tool up in the server's catalogue. Raises if it is withheld."""
     route = call.route
-
-    async def fetch() -> dict[str, Definition]:
-        facts = {name: call.facts[name] for name in ("route", "server", "person", "issuer", "agent")}
-        await call.setup.services.recorder.event("upstream", {**facts, "method": "tools/list"})
-        texts = await route.upstream.list_all("tools/list", "tools", dict(call.session), call.token)
-        return await route.pins.observe(call.scope, texts)
-
     catalogue = route.catalogue(call.scope)
     if refresh or catalogue.lacks(call.tool):
         route.pins.check_quarantine(call.tool)
-        await catalogue.refresh(fetch, call.tool)
-    call.definition = route.pins.served(call.scope, call.tool, catalogue.tools.get(call.tool))
+        await catalogue.refresh(lambda: _fetch_catalogue(call), call.tool)
+    call.live = catalogue.tools.get(call.tool)
+    call.definition = route.pins.served(call.scope, call.tool, call.live)
+
+
+async def _fetch_catalogue(call: Call) -> dict[str, Definition]:
+    facts = {name: call.facts[name] for name in ("route", "server", "person", "issuer", "agent")}
+    await call.setup.services.recorder.event("upstream", {**facts, "method": "tools/list"})
+    texts = await call.route.upstream.list_all("tools/list", "tools", dict(call.session), call.token)
+    return await call.route.pins.observe(call.scope, texts)
 
 
 async def inspect(call: Call) -> tuple[bytes, dict[str, str]]:
@@ -44,15 +45,14 @@ async def inspect(call: Call) -> tuple[bytes, dict[str, str]]:
     if not message.raw:
         return b"", {}
     call.arguments = inspection = await scan(call, permit.arguments)
-    live = call.route.catalogue(call.scope).tools.get(call.tool)
-    declared = live.headers if live and message.method == "tools/call" else {}
-    if unknown := _undeclared(call, sent, declared):
+    declared = call.live.headers if call.live and message.method == "tools/call" else {}
+    if unknown := sent and _undeclared(call, sent, declared):
         beside = call.setup.inspector.inspect(
             orjson.dumps(unknown), {}, "arguments", permit.arguments, call.seals
         )
         inspection.include(beside)
         unknown = orjson.loads(beside.wire)
-    if inspection.original is not message.raw or any(call.token.text in text for text in unknown.values()):
+    if inspection.original is not message.raw or call.token.text in " ".join(unknown.values()):
         raise Refusal("arguments.secret", "the request holds the caller's own token", for_model=True)
     if inspection.decision == "block":
         raise verdicts.blocked(inspection, permit.arguments, "arguments")
@@ -76,19 +76,21 @@ async def scan(call: Call, clearance: Clearance | None = None) -> Inspection:
 
 def _sent_parameters(call: Call) -> dict[str, str]:
     """Legacy servers do not check these against the body, so a legacy request's are dropped."""
-    names = [name for name in call.headers if name.startswith(mirrors.PARAM)] if call.modern else []
-    return {name: mirrors.decode(name, call.headers[name]) for name in names}
+    if not call.modern or mirrors.PARAM not in " ".join(call.headers):
+        return {}
+    headers = call.headers.items()
+    return {name: mirrors.decode(name, text) for name, text in headers if name.startswith(mirrors.PARAM)}
 
 
 def _mirror_fault(call: Call, sent: dict[str, str]) -> Refusal | None:
     """A client may know the pinned definition or the server's present one, and must satisfy either."""
-    catalogue, arguments = call.route.catalogue(call.scope), call.message.params.get("arguments")
-    known = [tool.headers for tool in (call.definition, catalogue.tools.get(call.tool)) if tool]
-    if not known:
-        if sent and catalogue.fault:
-            reason = f"the Mcp-Param headers cannot be checked: {catalogue.fault.reason}"
-            return UpstreamFault("not_forwarded", reason, rule="upstream.catalogue")
+    known = [tool.headers for tool in (call.definition, call.live) if tool]
+    if not known and sent and (fault := call.route.catalogue(call.scope).fault):
+        reason = f"the Mcp-Param headers cannot be checked: {fault.reason}"
+        return UpstreamFault("not_forwarded", reason, rule="upstream.catalogue")
+    if not any(known):
         return None
+    arguments = call.message.params.get("arguments")
     for declared in known:
         if name := mirrors.first_unequal(declared, sent, arguments):
             return mirrors.mismatch(f"the {name} header does not match its argument", "header.parameter")
@@ -107,8 +109,11 @@ def _undeclared(call: Call, sent: dict[str, str], declared: mirrors.Declared) ->
 def _mirrored(call: Call, params: Any, declared: mirrors.Declared, unknown: dict[str, str]) -> dict[str, str]:
     """Built from the body as it is forwarded, so that no header keeps a value that was masked there."""
     method = call.message.method
-    values = {"Mcp-Method": method, **mirrors.build(declared, params.get("arguments"))}
-    values |= {name: text for name, text in unknown.items() if name in call.headers}
+    headers = {"Mcp-Method": mirrors.encode(method)}
     if method in TARGETS:
-        values["Mcp-Name"] = params[TARGETS[method]]
-    return {name: mirrors.encode(text) for name, text in values.items()}
+        headers["Mcp-Name"] = mirrors.encode(params[TARGETS[method]])
+    if declared or unknown:
+        values = mirrors.build(declared, params.get("arguments"))
+        values |= {name: text for name, text in unknown.items() if name in call.headers}
+        headers |= {name: mirrors.encode(text) for name, text in values.items()}
+    return headers

@@ -47,6 +47,7 @@ class Call:
     closed = False
     tool = ""
     definition: Definition | None = None  # as the agent knows it
+    live: Definition | None = None  # as the server lists it now
     shadow: Permit | Refusal | None = None
     arguments: Inspection | None = None
     credential = b""  # the upstream's, which must not come back in a result

@@ -16,33 +16,29 @@ TASK, STATE, SESSION, FIELD = "task id", "requestState", "session id", "handle"
 
 # A shorter handle, such as "12", could be an unrelated word, so it is sealed only in its own field.
 _DISTINCTIVE_LENGTH = 8
-_RELATED_TASK = META + "related-task"
+_RELATED_TASK, _WATCHED = ("_meta", META + "related-task"), ("notifications", "taskIds")
 _HOLDERS = frozenset({"requestState", "taskId", "task", "tasks", "notifications"})
 
 Edits = dict[Path, bytes]
 
 
-def _protocol_handles(message: dict[str, Any]) -> Iterator[tuple[Path, str, Any]]:
+def _protocol_handles(message: dict[str, Any]) -> list[tuple[Path, str, Any]]:
     side = "params" if "method" in message else "result"
     holder = message.get(side)
-    if not isinstance(holder, dict):
-        return
-    paths: list[Path] = [("_meta", _RELATED_TASK, "taskId")] if "_meta" in holder else []
-    if not _HOLDERS.isdisjoint(holder):
-        tasks, watched = holder.get("tasks"), get(holder, "notifications", "taskIds")
-        paths += [("requestState",), ("taskId",), ("task", "taskId")]
-        paths += (
-            [("tasks", index, "taskId") for index in range(len(tasks))] if isinstance(tasks, list) else []
-        )
-        paths += (
-            [("notifications", "taskIds", i) for i in range(len(watched))]
-            if isinstance(watched, list)
-            else []
-        )
-        paths += [("notifications", "taskIds")] if not isinstance(watched, list) else []
-    for path in paths:
-        if (handle := get(holder, *path)) is not None:
-            yield (side, *path), STATE if path == ("requestState",) else TASK, handle
+    if not isinstance(holder, dict) or (_HOLDERS.isdisjoint(holder) and not get(holder, *_RELATED_TASK)):
+        return []
+    paths: list[Path] = [("requestState",), ("taskId",), ("task", "taskId"), (*_RELATED_TASK, "taskId")]
+    if isinstance(tasks := holder.get("tasks"), list):
+        paths += [("tasks", index, "taskId") for index in range(len(tasks))]
+    if isinstance(watched := get(holder, *_WATCHED), list):
+        paths += [(*_WATCHED, index) for index in range(len(watched))]
+    else:
+        paths.append(_WATCHED)
+    return [
+        ((side, *path), STATE if path == ("requestState",) else TASK, handle)
+        for path in paths
+        if (handle := get(holder, *path)) is not None
+    ]
 
 
 def open_protocol(message: dict[str, Any], seals: Seals, tasks: dict[str, str]) -> Edits:

@@ -1,8 +1,10 @@
 """Scans a message once, and gives its two masked forms: one for its reader and one for the record."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from gateway.policy import DECISIONS, Clearance
@@ -21,17 +23,14 @@ MAX_QUOTED_CHARACTERS = 1000
 Replacement = tuple[Finding, str | int | None]
 
 # Values that the peer must get back exactly, and that no model reads.
-_OPAQUE: tuple[Path, ...] = (
-    ("id",),
-    ("params", "cursor"),
-    ("params", "requestId"),
-    ("params", "progressToken"),
-    ("params", "_meta", "progressToken"),
-    ("params", "_meta", META + "subscriptionId"),
-    ("result", "nextCursor"),
-)
+_OPAQUE: dict[Path, tuple[str, ...]] = {
+    (): ("id",),
+    ("params",): ("cursor", "requestId", "progressToken"),
+    ("params", "_meta"): ("progressToken", META + "subscriptionId"),
+    ("result",): ("nextCursor",),
+}
 _SHORT_OPAQUE = 1024
-_FREE_FORM = ("structuredContent", "arguments", "_meta", "inputSchema", "outputSchema")
+_HOLDS_NO_MEDIA = frozenset({"structuredContent", "arguments", "_meta", "tools", "resources"})
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=\r\n]*")
 _ENDS_A_KEY = re.compile(rb'\\*"\s*:')
 _MASKED_KEY = re.compile(rb'\]\\*"\s*:')
@@ -63,7 +62,7 @@ class Inspection:
 class Inspector:
     def __init__(self, config: Config, fingerprint_key: bytes) -> None:
         self.scanner = Scanner(config.classes, config.limits.findings)
-        self._fingerprint_key = fingerprint_key
+        self._fingerprint = partial(fingerprint, fingerprint_key)
         self._max_findings = config.limits.findings
 
     def quote(self, text: str) -> str:
@@ -97,11 +96,11 @@ class Inspector:
         except TooManyFindings:
             raise over_limit("findings", self._max_findings, "the count of findings", 413) from None
         inspection = Inspection(raw, raw, raw)
-        media = dict(_media(value)) if b'"mimeType"' in raw or b'"blob"' in raw else None
+        media = _media(value)
         if found:
             if seals and kind == "arguments":
                 found = [_restore(f, seals) if f.rule == "mask.pseudonym" else f for f in found]
-            self._mask(inspection, found, _legible(raw, value, found, media or {}), clearance, seals)
+            self._mask(inspection, found, _legible(raw, value, found, media), clearance, seals)
         if media:
             inspection.classes.append(MEDIA)
         return inspection
@@ -114,18 +113,17 @@ class Inspector:
         clearance: Clearance,
         seals: Seals | None,
     ) -> None:
-        values: dict[tuple[str, str], list[str]] = {}
+        values: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for finding in legible:
-            values.setdefault(finding[:2], []).append(finding.value)
-        actions = {pair: clearance.ruling(*pair).action for pair in values}
-        for (cls, rule), action in actions.items():
-            inspection.strengthen(
-                "modify" if (rule, action) == (_RESTORED, "pass") else DECISIONS[action], cls
-            )
-            prints = [fingerprint(self._fingerprint_key, value) for value in set(values[cls, rule])]
-            count = len(values[cls, rule])
+            values[finding[:2]].append(finding.value)
+        actions = {}
+        for (cls, rule), texts in values.items():
+            action = actions[cls, rule] = clearance.ruling(cls, rule).action
+            restored = rule == _RESTORED and action == "pass"
+            inspection.strengthen("modify" if restored else DECISIONS[action], cls)
+            prints = list(map(self._fingerprint, set(texts)))
             inspection.findings.append(
-                {"cls": cls, "rule": rule, "action": action, "count": count, "fingerprints": prints}
+                {"cls": cls, "rule": rule, "action": action, "count": len(texts), "fingerprints": prints}
             )
         inspection.classes = sorted({cls for cls, _ in values})
 
@@ -170,33 +168,36 @@ def _distinct_keys(raw: bytes, replacements: Sequence[Replacement]) -> Iterator[
         yield finding, text
 
 
-def _media(message: Any) -> Iterator[tuple[Path, str]]:
+def _media(message: dict[str, Any]) -> dict[Path, str]:
     """The Base64 of each image, sound and binary resource among the protocol's own blocks."""
-    pending: list[tuple[Path, Any]] = [((), message)]
-    while pending:
-        path, value = pending.pop()
-        if isinstance(value, list):
-            pending += [((*path, index), item) for index, item in enumerate(value) if isinstance(item, dict)]
-        elif isinstance(value, dict):
-            if value.get("type") in ("image", "audio") and isinstance(value.get("data"), str):
-                yield (*path, "data"), value["data"]
-            elif isinstance(value.get("blob"), str) and not str(value.get("mimeType")).startswith("text/"):
-                yield (*path, "blob"), value["blob"]
-            pending += [((*path, key), item) for key, item in value.items() if key not in _FREE_FORM]
+    media: dict[Path, str] = {}
+    blocks: list[tuple[Path, dict[str, Any]]] = [((), message)]
+    for path, block in blocks:  # which grows as it is read
+        for key, item in block.items():
+            if type(item) is str:
+                if (key == "data" and block.get("type") in ("image", "audio")) or (
+                    key == "blob" and not str(block.get("mimeType")).startswith("text/")
+                ):
+                    media[*path, key] = item
+            elif key in _HOLDS_NO_MEDIA:
+                continue
+            elif type(item) is dict:
+                blocks.append(((*path, key), item))
+            elif type(item) is list:
+                blocks += [((*path, key, n), each) for n, each in enumerate(item) if type(each) is dict]
+    return media
 
 
 def _legible(raw: bytes, value: Any, found: list[Finding], media: dict[Path, str]) -> list[Finding]:
     """The findings that lie outside ids, cursors and media, whose bytes may look like anything by chance."""
     paths = [path for path, data in media.items() if path[-1] == "data" and _BASE64.fullmatch(data)]
-    for path in _OPAQUE:
-        if (
-            path[0] in value
-            and type(opaque := get(value, *path)) in (str, int)
-            and len(text := str(opaque)) > 5
-        ):
-            # Finding a value's place costs a parse, so it is done only if a finding may be there.
-            suspect = len(text) > _SHORT_OPAQUE or any(finding.value in text for finding in found)
-            paths += [path] if suspect else []
+    for path, keys in _OPAQUE.items():
+        holder = get(value, *path)
+        for key in keys if type(holder) is dict else ():
+            if type(holder.get(key)) in (str, int) and len(text := str(holder[key])) > 5:
+                # Finding a value's place costs a parse, so it is done only if a finding may be there.
+                suspect = len(text) > _SHORT_OPAQUE or any(finding.value in text for finding in found)
+                paths += [(*path, key)] if suspect else []
     if not paths:
         return found
     spans, legible = [span for _, span in reversed(jsontext.locate(raw, paths))], []

@@ -84,21 +84,25 @@ class Permit:
         return frozenset(scope for _, grant in self.grants for scope in grant.require.scopes)
 
     @cached_property
+    def _memberships(self) -> list[tuple[str, str, list[str]]]:
+        return [
+            (key, noun, wanted)
+            for key, grant in self.grants
+            for noun, wanted in (("group", grant.require.groups), ("role", grant.require.roles))
+            if wanted
+        ]
+
+    @cached_property
     def _schema(self) -> Any:
         from schemas.validation import compile_schema
 
         return compile_schema(getattr(self.grants[-1][1], "arguments_schema", None) or {})
 
     def check_membership(self, principal: Principal) -> None:
-        for key, grant in self.grants:
-            need = grant.require
-            for noun, wanted, held in (
-                ("group", need.groups, principal.groups),
-                ("role", need.roles, principal.roles),
-            ):
-                if wanted and held.isdisjoint(wanted):
-                    reason = f"the person needs the {noun} {' or '.join(wanted)} ({key}.require)"
-                    raise Refusal(f"{noun}.missing", reason, key=f"{key}.require.{noun}s")
+        for key, noun, wanted in self._memberships:
+            if (principal.groups if noun == "group" else principal.roles).isdisjoint(wanted):
+                reason = f"the person needs the {noun} {' or '.join(wanted)} ({key}.require)"
+                raise Refusal(f"{noun}.missing", reason, key=f"{key}.require.{noun}s")
 
     def check_scopes(self, principal: Principal) -> None:
         if missing := self._scopes - principal.scopes:
@@ -255,7 +259,9 @@ class RoutePolicy:
 
     def labels(self, method: str, target: str) -> list[Label]:
         if method == "tools/call":
-            return next((labels for _, labels in self._labels.matches(target)), self._route_labels)
+            for _, labels in self._labels.matches(target):
+                return labels
+            return self._route_labels
         return [label for label in self._route_labels if label != "outbound"] if target else []
 
 

@@ -206,8 +206,9 @@ def _is_last(reply: Reply) -> bool:
 
 def _accept(call: Call) -> str:
     sent = call.headers.get("accept", BOTH).lower()
-    named = [kind for kind in (JSON, EVENT_STREAM) if kind in sent]
-    return named[0] if len(named) == 1 and "*/*" not in sent else BOTH
+    if (JSON in sent) == (EVENT_STREAM in sent) or "*/*" in sent:
+        return BOTH
+    return JSON if JSON in sent else EVENT_STREAM
 
 
 def _http_error(call: Call, status: int, body: bytes) -> UpstreamFault:

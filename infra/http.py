@@ -60,6 +60,8 @@ def same_origin(first: URL, second: URL) -> bool:
 
 async def read_at_most(stream: aiohttp.StreamReader, limit: int) -> bytes | None:
     """The whole stream, decompressed, or None as soon as it passes the limit."""
+    if stream.is_eof() and stream.total_bytes <= limit:
+        return stream.read_nowait()
     chunks, size = [], 0
     while not stream.at_eof():
         chunks.append(await stream.readany())

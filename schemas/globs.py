@@ -39,7 +39,9 @@ class Globs(Generic[T]):
                 yield glob, self._values[glob]
 
     def best(self, name: str) -> str | None:
-        return next((pattern for pattern, _ in self.matches(name)), None)
+        for pattern, _ in self.matches(name):
+            return pattern
+        return None
 
     def __contains__(self, name: str) -> bool:
         return bool(self._values) and self.best(name) is not None

@@ -41,8 +41,9 @@ class Signer:
     def __init__(self, issuer: str, secrets: Sequence[bytes]) -> None:
         self._issuer = issuer
         # Dropping a bit keeps the number below the curve's order.
-        self._keys = [ec.derive_private_key(int.from_bytes(s) // 2 + 1, ec.SECP256R1()) for s in secrets]
-        self.key_set = {"keys": [_public_jwk(key) for key in self._keys]}
+        keys = [ec.derive_private_key(int.from_bytes(s) // 2 + 1, ec.SECP256R1()) for s in secrets]
+        self.key_set = {"keys": [_public_jwk(key) for key in keys]}
+        self._key = jwt.Key.load(keys[0], "ES256")
 
     def sign(self, caller: Token, audience: str) -> str:
         now, principal = int(time.time()), caller.principal
@@ -55,7 +56,7 @@ class Signer:
             "iat": now,
             "exp": now + SIGNED_TOKEN_SECONDS,
         }
-        return jwt.encode(claims, self._keys[0], "ES256", {"kid": self.key_set["keys"][0]["kid"]})
+        return jwt.encode(claims, self._key, headers={"kid": self.key_set["keys"][0]["kid"]})
 
 
 def _public_jwk(key: ec.EllipticCurvePrivateKey) -> dict[str, Any]:

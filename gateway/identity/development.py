@@ -13,7 +13,7 @@ ISSUER = "customs:development"
 def mint(secret: bytes, audience: str, person: str, agent: str, seconds: int, **claims: Any) -> str:
     now = int(time.time())
     fixed = {"iss": ISSUER, "aud": audience, "sub": person, "client_id": agent, "iat": now}
-    return jwt.encode({**fixed, "exp": now + seconds, **claims}, secret, "HS256")
+    return jwt.encode({**fixed, "exp": now + seconds, **claims}, jwt.Key.from_secret(secret, "HS256"))
 
 
 def verification_keys(secrets: Sequence[bytes]) -> list[jwt.PyJWK]:

@@ -50,6 +50,7 @@ class Message:
     method: str
     params: dict[str, Any]
     meta: dict[str, Any]
+    target: str = ""  # the tool, prompt, resource or task that it names
 
     @classmethod
     def bodiless(cls, http_method: str) -> "Message":
@@ -59,15 +60,14 @@ class Message:
     def expects_reply(self) -> bool:
         return self.id is not None and self.method != RESPONSE
 
-    @property
-    def target(self) -> str:
-        """The tool, prompt, resource or task that it names."""
-        if self.method == "completion/complete":
-            ref = self.params.get("ref")
-            name = jsontext.get(ref, "name" if jsontext.get(ref, "type") == "ref/prompt" else "uri")
-        else:
-            name = self.params.get(TARGETS.get(self.method, ""))
-        return name if isinstance(name, str) else ""
+
+def target_of(method: str, params: dict[str, Any]) -> str:
+    if method == "completion/complete":
+        ref = params.get("ref")
+        name = jsontext.get(ref, "name" if jsontext.get(ref, "type") == "ref/prompt" else "uri")
+    else:
+        name = params.get(TARGETS[method]) if method in TARGETS else None
+    return name if isinstance(name, str) else ""
 
 
 def parse(raw: bytes, max_depth: int) -> Message:
@@ -85,15 +85,16 @@ def parse(raw: bytes, max_depth: int) -> Message:
     if not isinstance(value, dict):
         raise bad_request("request.invalid", "the request must be a JSON-RPC object")
     message_id, method, params = value.get("id"), value.get("method", RESPONSE), value.get("params")
-    params = params if isinstance(params, dict) else {}
+    method, params = method if isinstance(method, str) else "", params if isinstance(params, dict) else {}
     meta = params.get("_meta")
     return Message(
         raw,
         value,
         message_id if type(message_id) in (str, int) else None,
-        method if isinstance(method, str) else "",
+        method,
         params,
         meta if isinstance(meta, dict) else {},
+        target_of(method, params),
     )
 
 
@@ -110,11 +111,11 @@ def check_envelope(message: Message) -> None:
             raise bad_request("request.invalid", "the request's id must be a string or an integer")
         if "error" not in value and not message.method.startswith("notifications/"):
             raise bad_request("request.invalid", "only a notification may lack an id")
-    if not isinstance(value.get("params"), dict | None):
+    if value.get("params") is not None and not isinstance(value["params"], dict):
         raise bad_request("request.invalid", "params must be an object", INVALID_PARAMS)
     for part in (message.params, message.params.get("ref"), message.params.get("notifications")):
         # Some servers match keys in any letter case, and would act on one that we had not read.
-        if isinstance(part, dict) and any(key.casefold() in _FOLDED for key in part.keys() - _DECISIVE):
+        if isinstance(part, dict) and not _FOLDED.isdisjoint(map(str.casefold, part.keys() - _DECISIVE)):
             raise bad_request("request.invalid", "a parameter's name is in the wrong letter case")
 
 

@@ -1,4 +1,4 @@
-"""Group commit: what arrives while one batch is being written goes into the next, and nothing lingers."""
+"""Group commit: what arrives while one batch is being written goes into the next. No timer holds one back."""
 
 import asyncio
 import logging
@@ -22,6 +22,10 @@ MAX_QUEUED_BYTES: Final = 128 * 1024 * 1024
 STUCK_SECONDS: Final = 10
 PROBE_SECONDS: Final = 0.5
 CLOSE_SECONDS: Final = 15
+# A commit costs as much as a whole call, so a batch waits while the event loop is still busy adding to it.
+# A request takes this many turns of the loop to get from its socket to its event.
+QUIET_TURNS: Final = 4
+GATHER_SECONDS: Final = 0.002
 
 
 class GroupCommit(Generic[Item]):
@@ -60,11 +64,18 @@ class GroupCommit(Generic[Item]):
             self._queued.append(done)
             self._bytes += size
             if not self._busy:
-                self._busy = True
-                self._loop.call_soon(self._flush)
+                self._gather()
         return done
 
-    def _flush(self) -> None:
+    def _gather(self) -> None:
+        self._busy = True
+        self._loop.call_soon(self._flush, len(self._items), 1, time.monotonic() + GATHER_SECONDS)
+
+    def _flush(self, count: int, quiet: int, deadline: float) -> None:
+        quiet = quiet + 1 if len(self._items) == count else 0
+        if quiet <= QUIET_TURNS and time.monotonic() < deadline:
+            self._loop.call_soon(self._flush, len(self._items), quiet, deadline)
+            return
         items, self._items, self._bytes = self._items, [], 0
         self._writing, self._queued, self._started = self._queued, [], time.monotonic()
         self._start(items)
@@ -74,10 +85,9 @@ class GroupCommit(Generic[Item]):
         for done in written:
             if not done.cancelled():
                 done.set_result(None) if problem is None else _refuse(done, problem)
-        # Scheduled after the callers just woken, so that what they append next joins the batch.
-        self._busy = bool(self._items)
-        if self._busy:
-            self._loop.call_soon(self._flush)
+        self._busy = False
+        if self._items:
+            self._gather()
 
     async def close(self) -> None:
         self._closed = True

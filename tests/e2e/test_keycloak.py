@@ -69,7 +69,7 @@ def realm(resources, redirect):
             {
                 "clientId": "bot",
                 "publicClient": True,
-                "redirectUris": [redirect],
+                "redirectUris": [f"{redirect}/*"],
                 "attributes": {"pkce.code.challenge.method": "S256"},
                 "protocolMappers": for_gateway,
             },
@@ -108,7 +108,7 @@ async def test_a_person_signs_in_a_service_account_is_refused_and_the_upstream_g
     home = shutil.copytree(
         cached("keycloak", VERSION, install) / f"keycloak-{VERSION}", tmp_path / "keycloak"
     )
-    port, redirect = free_port(), f"http://127.0.0.1:{free_port()}/callback"
+    port, redirect = free_port(), f"http://127.0.0.1:{free_port()}"
     issuer = f"http://127.0.0.1:{port}/realms/corp"
     token_url = f"{issuer}/protocol/openid-connect/token"
     exchange = {"type": "token_exchange", "token_url": token_url, "audience": "crm"}
@@ -144,7 +144,12 @@ async def test_a_person_signs_in_a_service_account_is_refused_and_the_upstream_g
                 settings = {
                     stack.url(): ServerSettings(client=RegisteredClient(issuer=issuer, client_id="bot"))
                 }
-                auth = BrowserAuth("test", redirect_uri=redirect, server_settings=settings, open_url=open_url)
+                auth = BrowserAuth(
+                    "test",
+                    redirect_uri=redirect + "/{issuer_hash}/callback",
+                    server_settings=settings,
+                    open_url=open_url,
+                )
                 async with python_client(stack.url(), auth=auth) as client:
                     assert not (await client.call_tool("echo", {"a": 1})).is_error
                 person = stack.last_call()["person"]

@@ -57,7 +57,8 @@ def test_a_bad_token_gets_401_and_a_row_with_no_identity_or_body(stack, upstream
 )
 def test_a_token_signed_by_anyone_else_is_refused(stack, key, algorithm):
     claims = jwt.decode(stack.token(), options={"verify_signature": False})
-    assert stack.call("echo", token=jwt.encode(claims, key, algorithm, {"kid": "k1"})).status == 401
+    token = jwt.encode(claims, key and jwt.Key.load(key, algorithm), algorithm, {"kid": "k1"})
+    assert stack.call("echo", token=token).status == 401
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,8 @@ class Provider:
 
     def token(self, key_id=None, person="p"):
         claims = {"iss": self.url, "aud": AUDIENCE, "sub": person, "azp": "a", "exp": time.time() + 600}
-        return f"Bearer {jwt.encode(claims, self.key, 'ES256', {'kid': key_id or self.key_id})}"
+        key = jwt.Key.load(self.key, "ES256")
+        return f"Bearer {jwt.encode(claims, key, headers={'kid': key_id or self.key_id})}"
 
     async def handle(self, request):
         self.requests.append(request.path)

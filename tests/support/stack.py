@@ -20,6 +20,7 @@ MODERN = "2026-07-28"
 META = {"io.modelcontextprotocol/protocolVersion": MODERN, "io.modelcontextprotocol/clientCapabilities": {}}
 ISSUER = "https://id.example.com"
 KEY = rsa.generate_private_key(65537, 2048)
+SIGNING_KEY = jwt.Key.load(KEY, "RS256")
 KEY_SET = {"keys": [{**jwt.algorithms.RSAAlgorithm.to_jwk(KEY.public_key(), as_dict=True), "kid": "k1"}]}
 EVERYTHING = {"tools": ["*"], "resources": ["*"], "prompts": ["*"]}
 
@@ -126,7 +127,7 @@ class Stack:
     def token(self, route="crm", person="person-1", agent="bot", **claims):
         audience = f"{self.settings.get('public_url', self.base)}/{route}/mcp"
         usual = {"iss": ISSUER, "aud": audience, "sub": person, "client_id": agent, "exp": time.time() + 3600}
-        return jwt.encode(without_none(usual | claims), KEY, "RS256", {"kid": "k1"})
+        return jwt.encode(without_none(usual | claims), SIGNING_KEY, headers={"kid": "k1"})
 
     def request(
         self,
