@@ -44,7 +44,7 @@ FROM records AS r FINAL;
 CREATE OR REPLACE VIEW chains AS
 SELECT
     chain, JSONExtractString(statement, 'source') AS source, JSONExtractUInt(statement, 'first') AS first,
-    seq AS last, time AS signed_at, role = 'final' AS closed, signed
+    seq AS last, time AS signed_at, CAST(role = 'final', 'UInt8') AS closed, signed
 FROM (
     SELECT chain, seq, time, role, signed, JSONExtractString(signed, 'statement') AS statement
     FROM checkpoints
