@@ -4,11 +4,13 @@ import asyncio
 import atexit
 import contextlib
 import functools
+import json
 import os
 import signal
 import tempfile
 from pathlib import Path
 
+import jsonschema_rs
 import trustme
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
@@ -19,6 +21,7 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
+from schemas.log import Topic
 from tests.support.programs import CUSTOMS, free_port, need, running
 
 PASSWORD = "a-password-for-tests"
@@ -158,3 +161,30 @@ def administer(settings, action):
             await admin.close()
 
     return asyncio.run(act())
+
+
+def published_schema(name, *inside, closed=False):
+    """A validator for docs/schemas/<name>.json. A closed one also refuses fields that it does not name."""
+
+    def close(part):
+        return part | {"additionalProperties": False} if closed and "required" in part else part
+
+    text = (Path(__file__).parents[2] / f"docs/schemas/{name}.json").read_text()
+    return jsonschema_rs.validator_for(
+        functools.reduce(dict.get, inside, json.loads(text, object_hook=close))
+    )
+
+
+def check_against_schemas(settings):
+    """Every value in every topic. Gives the topics that hold any."""
+    names = {Topic.EVENTS: "event", Topic.CONTROL: "control", Topic.CHECKPOINTS: "checkpoint"}
+    statement = published_schema("checkpoint", "properties", "statement", "contentSchema", closed=True)
+    held = set()
+    for topic in Topic:
+        schema = published_schema(names.get(topic, "alert"), closed=True)
+        for record in messages(settings, topic):
+            schema.validate(value := json.loads(record.value))
+            if topic is Topic.CHECKPOINTS:
+                statement.validate(json.loads(value["statement"]))
+            held.add(topic)
+    return held
