@@ -62,7 +62,6 @@ class Pipeline:
             worker.close()
 
     def _ledger(self) -> Stage:
-
         ledger = Ledger(self.config, self._keys, self._store, erasures=lambda: self._control.all("erasure"))
 
         async def learn(*, follow: bool) -> None:
@@ -90,8 +89,7 @@ class Pipeline:
         return ledger
 
     def _rules(self) -> Stage:
-
-        return Rules(self.config.alerts, self._keys, self._control.get)
+        return Rules(self.config.alerts, self._keys, self._store, self._control.get)
 
     def _deep(self) -> Stage:
         from processors.deep_stage import DeepStage
@@ -99,7 +97,6 @@ class Pipeline:
         return DeepStage(self.config, self._keys)
 
     def _guard(self) -> Stage:
-
         async def topic() -> list[Entry]:
             return [entry async for entries in self.log.read(Topic.CONTROL) for entry in entries]
 

@@ -1,14 +1,19 @@
 """The stage that raises security alerts from events. All of its state is in memory, and bounded."""
 
-from collections.abc import Callable, Hashable, Sequence
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Final
 
 import orjson
 
 from infra.keys import Keys
+from infra.store import Store
 from processors.rules.groups import Groups
 from processors.rules.memory import Memory
+from processors.rules.recall import Recall
 from processors.rules.responses import Responder
 from schemas import events
 from schemas.alerts import RULES, Alert, alert_id, describe
@@ -23,21 +28,35 @@ MAX_TEXT: Final = 1_000
 
 _MESSAGES: Final = ("call", "message", "close")
 _ALARMING: Final = ("injection", "secret")  # whatever the policy did with them
+# What is not an event is the ledger's to report.
+_MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class Rules:
-    def __init__(self, settings: Alerts, keys: Keys, state: Callable[[Subject], Control | None]) -> None:
+    def __init__(
+        self, settings: Alerts, keys: Keys, store: Store, state: Callable[[Subject], Control | None]
+    ) -> None:
+        self._recall = Recall(store, settings.memory_seconds)
         self._groups = Groups(settings.group_seconds)
         self._memory = Memory(settings.memory_seconds)
         self._responder = Responder(settings.responses, keys, state)
         self._counted: Bounded[int, None] = Bounded(MAX_COUNTED)
 
     def process(self, entries: Sequence[Entry]) -> Sequence[Outgoing]:
+        runs = defaultdict(list)
         for entry in entries:
-            # What is not an event is the ledger's to report.
-            with suppress(ValueError, LookupError, TypeError, AttributeError):
-                record, body = events.split(entry.value)
-                self._judge(orjson.loads(record), body)
+            runs[entry.source].append(entry)
+        for record, findings in self._recall.before(runs):
+            with suppress(*_MALFORMED):
+                self._memory.read(record)
+                if not _in_arguments(record):
+                    self._memory.returned(record, findings)
+        # With several gateway workers and no Kafka, one person's calls are in several journals.
+        for _, record, body in heapq.merge(*map(_parsed, runs.values()), key=itemgetter(0)):
+            try:
+                self._judge(record, body)
+            except _MALFORMED:
+                continue
         return self._groups.take()
 
     def tick(self) -> Sequence[Outgoing]:
@@ -77,7 +96,7 @@ class Rules:
             self._raise(record, "finding.masked", record.get("reason") or f"In the {where}")
 
     def _follow_values(self, record: Record, findings: Sequence[events.Findings]) -> None:
-        if record["kind"] != "call" and (record["kind"], record.get("step")) != ("findings", "arguments"):
+        if not _in_arguments(record):
             self._memory.returned(record, findings)
             return
         for origin, classes in self._memory.flows(record, findings).items():
@@ -125,6 +144,21 @@ class Rules:
         new = hash(fact) not in self._counted
         self._counted.put(hash(fact), None)
         return new
+
+
+def _parsed(entries: Sequence[Entry]) -> Iterator[tuple[int, Record, bytes]]:
+    for entry in entries:
+        try:
+            text, body = events.split(entry.value)
+            record = orjson.loads(text)
+            time = int(record["time"])
+        except _MALFORMED:
+            continue
+        yield time, record, body
+
+
+def _in_arguments(record: Record) -> bool:
+    return record["kind"] == "call" or (record["kind"], record.get("step")) == ("findings", "arguments")
 
 
 def _alert(

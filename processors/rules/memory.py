@@ -1,7 +1,7 @@
 """The threats that span calls. A person's events share a partition, so one worker sees them all in order."""
 
 from collections.abc import Iterator, Sequence
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from schemas.bounded import Bounded
 from schemas.events import Findings, Record
@@ -40,19 +40,20 @@ class Memory:
 
     def trifecta(self, record: Record) -> tuple[Sighting, Sighting] | None:
         """Note a call. If it is outbound, the untrusted and the private reading that came before it."""
-        labels = record["labels"]
-        who = (record.get("issuer", ""), record.get("person", ""), record.get("agent", ""))
-        untrusted = self._recalled(self._reads.get((*who, "untrusted")), record)
-        private = self._recalled(self._reads.get((*who, "private")), record)
-        if record.get("decision") != "block":
-            for label in {"untrusted", "private"}.intersection(labels):
-                self._reads.put((*who, label), Sighting.of(record))
-        return (untrusted, private) if untrusted and private and "outbound" in labels else None
+        untrusted = self._recalled(self._reads.get(_reader(record, "untrusted")), record)
+        private = self._recalled(self._reads.get(_reader(record, "private")), record)
+        self.read(record)
+        return (untrusted, private) if untrusted and private and "outbound" in record["labels"] else None
+
+    def read(self, record: Record) -> None:
+        if record["kind"] == "call" and record.get("decision") != "block":
+            for label in {"untrusted", "private"}.intersection(record.get("labels", ())):
+                _keep_latest(self._reads, _reader(record, label), Sighting.of(record))
 
     def returned(self, record: Record, findings: Sequence[Findings]) -> None:
         sighting = Sighting.of(record)
         for _, key in _keys(record, findings):
-            self._values.put(key, sighting)
+            _keep_latest(self._values, key, sighting)
 
     def flows(self, record: Record, findings: Sequence[Findings]) -> dict[Sighting, set[str]]:
         """The calls to other servers that returned a value in these arguments, and the values' classes."""
@@ -62,6 +63,16 @@ class Memory:
             if origin and origin.route != record.get("route"):
                 origins.setdefault(origin, set()).add(cls)
         return origins
+
+
+def _keep_latest(sightings: Bounded[Any, Sighting], key: object, sighting: Sighting) -> None:
+    """What is recalled from the store may arrive after what followed it."""
+    if sighting.time >= sightings.get(key, sighting).time:
+        sightings.put(key, sighting)
+
+
+def _reader(record: Record, label: str) -> tuple[str, ...]:
+    return record.get("issuer", ""), record.get("person", ""), record.get("agent", ""), label
 
 
 def _keys(record: Record, findings: Sequence[Findings]) -> Iterator[tuple[str, int]]:

@@ -13,7 +13,7 @@ from infra.log import open_log
 from infra.store import open_store
 from schemas.control import Control
 from schemas.log import Topic
-from tests.support.kafka import administer, kafka_settings, messages, produce
+from tests.support.kafka import administer, check_against_schemas, kafka_settings, messages, produce
 from tests.support.programs import CUSTOMS, eventually, free_port, running
 from tests.support.stack import EVERYTHING, Stack, fetch
 from tests.support.upstream import Upstream, text_result, tool
@@ -104,16 +104,20 @@ def test_alerts_from_call_to_consumer(tmp_path, upstream, log):
         blocked = next(row for row in rows if row["decision"] == "block")
         assert (denied["class_uid"], denied["unmapped"]["call_ids"]) == (2004, [blocked["call_id"]])
         assert not any(EMAIL.encode() in record.value for topic in Topic for record in messages(kafka, topic))
+        assert check_against_schemas(kafka) == set(Topic) - {Topic.PIPELINE_ALERTS}
 
 
 def test_commands_catch_up_after_a_gateway_that_ran_alone_and_the_journal_is_trimmed(tmp_path, upstream):
     stack = new_stack(tmp_path, upstream)
     with stack.running("gateway") as gateway:
-        stack.call("echo", {"note": "kept-in-the-body"})
+        stack.call("read_issue", {"note": "kept-in-the-body"})
+        stack.call("read_repository", {})
         stack.call("customer", {}, route="mail")
+        assert [row["decision"] for row in stack.rows()] == ["pass", "pass", "block"]
+        # The next command's rules have not seen the first two calls of the sequence.
+        stack.call("open_pull_request", {})
         gateway.kill()
-    assert [row["decision"] for row in stack.rows()] == ["pass", "block"]
-    assert [alert["rule"] for alert in alerts(stack)] == ["tool.denied"]
+    assert [alert["rule"] for alert in alerts(stack)] == ["tool.denied", "trifecta"]
     stack.customs("audit", "verify")
     assert not any(b"kept-in-the-body" in path.read_bytes() for path in tmp_path.glob(".customs/journal/*"))
 
@@ -188,6 +192,7 @@ def test_added_partitions_and_a_recreated_topic_become_new_chains(tmp_path, upst
         eventually(lambda: alerts(stack, "partitions.added"))
         stack.customs("audit", "verify")
     assert len(messages(kafka, "alerts.pipeline")) >= 2
+    assert check_against_schemas(kafka) == set(Topic) - {Topic.SECURITY_ALERTS}
 
 
 def test_retention_that_overtakes_the_processors_leaves_a_reported_gap(tmp_path, upstream):

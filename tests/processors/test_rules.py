@@ -1,28 +1,32 @@
+import itertools
 import json
+import threading
 
-import jsonschema_rs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from infra.keys import Keys
-from processors.rules import Rules, groups
+from processors.rules import Rules, groups, recall
 from schemas import events
-from schemas.alerts import MAX_CALL_IDS, TOPICS, Alert, DetectionFinding, latest
+from schemas.alerts import MAX_CALL_IDS, TOPICS, Alert, latest
 from schemas.config import Config
 from schemas.config.alerts import Alerts
 from schemas.control import Control
 from schemas.log import Entry, Topic
+from tests.support.kafka import published_schema
+from tests.support.programs import eventually
 from tests.support.traffic import call_events, finding
+from tests.support.trail import open_trail
 
 HOUR = 3600 * 1_000_000
 
 
 class Bench:
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, store=None, **settings):
         self.keys, self.state, self.sent = Keys(Config(data_dir=folder)), {}, []
-        self.rules = Rules(Alerts.model_validate(settings), self.keys, self.state.get)
+        self.rules = Rules(Alerts.model_validate(settings), self.keys, store, self.state.get)
 
     def feed(self, *calls):
         values = [value for call in calls for value in call]
@@ -176,6 +180,54 @@ def test_a_value_that_flows_between_servers(bench, later, raised):
     ] * raised
 
 
+def test_calls_in_several_journals_are_judged_in_the_order_they_were_made(tmp_path):
+    def alerts(*labels):
+        """Another gateway worker took the outbound call. Either journal may be read first."""
+        calls = {label: labelled(label, time=events.now() + n * 1000) for n, label in enumerate(labels)}
+        journals = {"a": calls.pop("outbound"), "b": [value for call in calls.values() for value in call]}
+        sent = []
+        for names in ("ab", "ba"):
+            entries = [Entry(name, n, value) for name in names for n, value in enumerate(journals[name])]
+            sent += Bench(tmp_path).rules.process(entries)
+        return len(sent)
+
+    assert alerts("untrusted", "private", "outbound") == 2
+    assert alerts("untrusted", "outbound", "private") == 0
+
+
+def test_a_sequence_may_span_a_restart_and_the_past_raises_nothing_again(tmp_path):
+    def after_restart(offset):
+        bench = Bench(tmp_path, trail.store)
+        bench.sent += bench.rules.process([Entry("a", n, v) for n, v in enumerate(trail.logs["a"])][offset:])
+        return sorted(bench.summary())
+
+    with open_trail(tmp_path) as trail:
+        trail.append(*labelled("untrusted"), *labelled("outbound"), *labelled("private"))
+        trail.append(*returning("email", value="jane"), *blocked())
+        trail.append(*labelled("outbound"), *sending("jane", route="mail"))
+        assert after_restart(9) == [("flow", 1), ("trifecta", 1)]
+        # The store already holds the private reading that followed the first outbound call.
+        assert ("trifecta", 1) in after_restart(2)
+
+
+def test_alerts_flow_while_the_store_hangs_and_the_past_is_used_once_it_arrives(tmp_path, monkeypatch):
+    monkeypatch.setattr(recall, "WAIT_SECONDS", 0.01)
+    with open_trail(tmp_path) as trail:
+        trail.append(*labelled("untrusted private"))
+        release, answer, offsets = threading.Event(), trail.store.value, itertools.count(2)
+        monkeypatch.setattr(trail.store, "value", lambda *given: release.wait() and answer(*given))
+        rules = Bench(tmp_path, trail.store).rules
+
+        def raised(call):
+            return [
+                Alert.decode(sent.value).rule for sent in rules.process([Entry("a", next(offsets), call[0])])
+            ]
+
+        assert raised(blocked()) == ["tool.denied"]
+        release.set()
+        eventually(lambda: raised(labelled("outbound")) == ["trifecta"])
+
+
 def test_responses_are_off_by_default(bench):
     assert bench.feed(returning("injection")).controls() == []
 
@@ -208,7 +260,7 @@ def test_a_response_to_no_rule_is_a_mistake():
 
 def test_an_alert_fits_the_published_schema_and_reads_back(bench):
     bench.feed(blocked(), blocked()).alerts()
-    schema = jsonschema_rs.validator_for(TypeAdapter(DetectionFinding).json_schema())
+    schema = published_schema("alert", closed=True)
     for sent, type_uid in zip(bench.sent, (200401, 200402), strict=True):
         schema.validate(value := json.loads(sent.value))
         assert value["type_uid"] == type_uid and Alert.decode(sent.value).finding() == value
