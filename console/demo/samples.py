@@ -69,7 +69,7 @@ class Samples:
     def token(self, audience: str, person: str, agent: str) -> str:
         claims = {"iss": self._issuer, "aud": audience, "sub": person, "client_id": agent}
         expiry = {"exp": int(time.time()) + TOKEN_SECONDS}
-        return jwt.encode(claims | expiry, self._key, "ES256", {"kid": self._key_id})
+        return jwt.encode(claims | expiry, jwt.Key.load(self._key, "ES256"), "ES256", {"kid": self._key_id})
 
     async def _metadata(self, request: web.Request) -> web.Response:
         keys = {"issuer": self._issuer, "jwks_uri": f"{self._issuer}/keys"}

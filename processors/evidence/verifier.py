@@ -99,7 +99,8 @@ class Verifier:
         `items` are the chain's links in order, each checkpoint after the link that it signs.
         """
         report, identity = self.report, bytes.fromhex(chain)
-        kept = {each.seq: each for each in self.kept.get(chain, ())}
+        # After a rollback, two may sign one position. Each must be met.
+        kept = {seq: list(same) for seq, same in itertools.groupby(self.kept.get(chain, ()), lambda c: c.seq)}
         expected, previous, shown = -1, GENESIS, 0
         signed: Checkpoint | None = None
         for item in items:
@@ -109,7 +110,8 @@ class Verifier:
                 if expected < 0 or (report.person is not None and covered and item.seq >= expected):
                     self._check_start(item)  # V3
                     expected, previous = item.seq + 1, bytes.fromhex(item.link)
-                    self._check_link(kept.pop(item.seq, item), expected, previous, signed, items)
+                    for each in kept.pop(item.seq, ()):
+                        self._check_link(each, expected, previous, signed, items)
                 self._check_link(item, expected, previous, signed, items)  # V6
                 signed = max(signed or item, item, key=lambda each: each.rank)
                 continue
@@ -127,11 +129,12 @@ class Verifier:
             else:
                 report.withheld += 1
             if seq in kept:
-                self._check_link(kept.pop(seq), expected, previous, signed, items)  # V8
+                for each in kept.pop(seq):
+                    self._check_link(each, expected, previous, signed, items)  # V8
             if not seq % PROGRESS_RECORDS:
                 self._progress(report.records + shown)
         report.records += shown
-        self._check_end(chain, expected, signed, kept.values())
+        self._check_end(chain, expected, signed, itertools.chain(*kept.values()))
         return shown
 
     def require(self, listed: Iterable[str], present: Iterable[str]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import json
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -75,6 +76,16 @@ def test_reading_the_trail(run):
     [sighting] = jsonl(run("audit lineage --value - --format jsonl", input="JANE@example.com\r\n"))
     assert (sighting["call_id"], sighting["direction"]) == (rows[0]["call_id"], "returned")
     run("audit calls --since 1h --until 2h", code=2)
+
+
+def test_erasing_one_call_and_exporting_one_person(run):
+    bobs = jsonl(run("audit calls --format jsonl --person bob"))[0]["call_id"]
+    assert "no call has the id" in run(f"audit erase --call {'0' * 32} --yes", code=1)
+    assert "Erased 2 bodies" in run(f"audit erase --call {bobs.upper()} --yes")
+    assert [event["erased"] for event in jsonl(run(f"audit show {bobs}"))] == [True, True]
+    run("audit export --person ada -o ada.jsonl")
+    assert "inclusion, not completeness" in run("audit verify ada.jsonl")
+    assert "bob" not in Path("ada.jsonl").read_text()
 
 
 def test_erasing_exporting_and_verifying(run, tmp_path):

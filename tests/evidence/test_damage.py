@@ -7,6 +7,7 @@ import pytest
 
 from infra.store import checkpoints
 from processors.evidence.stored import verify_store
+from processors.evidence.verifier import PROGRESS_RECORDS
 from schemas import chain
 from schemas.chain import DAY_US, Signer, Trust, public_keys
 from tests.support.traffic import finding
@@ -85,6 +86,13 @@ def test_an_untouched_trail_verifies(trail):
     assert (report.damage, report.records, report.bodies, len(report.ends)) == ([], 14, 14, 2)
 
 
+def test_verification_reports_its_progress(trail):
+    trail.calls(PROGRESS_RECORDS // 2)
+    told = []
+    trail.verify(progress=told.append)
+    assert told == sorted(told) and told[-1] > PROGRESS_RECORDS
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_damage_is_named(trail, case):
     statements, kind, seq = CASES[case]
@@ -144,9 +152,10 @@ def test_a_rollback_by_the_keys_holder_shows_against_an_auditors_checkpoint(trai
     trail.deliver(0)
     trail.deliver(0, source="b")
     assert trail.verify().damage == []
-    assert [each.kind for each in verify_store(trail.store, trail.trust, auditors).damage] == [
-        "rewritten chain"
-    ]
+    # The holder's own copies sign the same positions, and must not stand in for the auditor's.
+    for kept in (auditors, auditors + trail.kept()):
+        report = verify_store(trail.store, trail.trust, kept)
+        assert [each.kind for each in report.damage] == ["rewritten chain"]
 
 
 def test_a_wrong_key_is_named(trail):

@@ -107,6 +107,14 @@ def test_deep_findings_tag_the_call_and_are_masked_where_it_is_shown(trail):
     assert after(event(call, "deep", 0, cut=True))["classified"] == "partial"
 
 
+def test_a_payload_that_the_deep_tier_has_not_read_is_scanned_before_it_is_shown(trail):
+    call, said = trail.new_id(), '{"text": "Hello, my name is %s and I want a refund."}'
+    trail.append(*trail.events(call=call, result=(said % "Maria Lind").encode()))
+    assert queries.call_events(trail.store, call)[1]["payload"] == said % marker("person")
+    shortened = [(each["payload"], each["shortened"]) for each in queries.call_events(trail.store, call, 33)]
+    assert shortened == [("{}", False), ((said % marker("person"))[:31], True)]
+
+
 def test_each_call_is_joined_to_the_decision_that_emitted_it(trail):
     def span(second, name, trace, span_id, parent="", operation="chat", **who):
         fields = {"agent": "support-bot", "method": operation, "target": name, "time": at(second), **who}

@@ -17,7 +17,7 @@ from infra.store import QueryFailed, StoreUnavailable, open_store, readonly
 from schemas.errors import ConfigError
 from schemas.migrations import migrations
 from tests.support import clickhouse
-from tests.support.programs import eventually, free_port
+from tests.support.programs import customs, eventually, free_port
 from tests.support.traffic import finding
 from tests.support.trail import open_trail
 
@@ -98,6 +98,12 @@ def test_migrations_can_run_twice_and_a_newer_store_is_refused(tmp_path):
         trail.store.insert("migrations", {"number": [9999], "name": ["future"]})
     with pytest.raises(ConfigError, match="upgrade Customs"), open_trail(tmp_path):
         pass
+
+
+def test_a_config_xml_in_the_working_directory_is_not_the_engines(tmp_path):
+    configured(tmp_path)
+    (tmp_path / "config.xml").write_text("<belongs to something else")
+    assert customs("sql", "SELECT 7 AS n", "--format", "csv", cwd=tmp_path).stdout == "n\n7\n"
 
 
 OWNER = """

@@ -44,7 +44,8 @@ class Issuer:
             return web.json_response({"error": "invalid_grant"}, status=400)
         claims = {"iss": self.url, "aud": "console", "nonce": asked["nonce"]}
         claims |= {"iat": int(time.time()), "exp": int(time.time()) + 600, **self.claims}
-        return web.json_response({"id_token": jwt.encode(claims, self.key, "RS256", {"kid": "k1"})})
+        key = jwt.Key.load(self.key, "RS256")
+        return web.json_response({"id_token": jwt.encode(claims, key, "RS256", {"kid": "k1"})})
 
 
 @pytest.fixture(scope="module")
