@@ -30,6 +30,8 @@ IDLE_CLIENTS: Final = 8
 SETTINGS: Final = {
     "async_insert": 0,
     "mutations_sync": 2,
+    # A replay may span years of partitions, and must not be refused for it.
+    "max_partitions_per_insert_block": 0,
     # Filters on key columns, such as `person`, run before the other columns are read.
     "optimize_move_to_prewhere_if_final": 1,
 }

@@ -15,11 +15,14 @@ from infra.store import Store
 from schemas.bundle import Damage
 from schemas.migrations import derivation
 
-WINDOW_RECORDS: Final = 32_768
+WINDOW_RECORDS: Final = 16_384
+SAMPLE_RECORDS: Final = 1024  # one id in so many sets the windows' edges
 MAX_SUSPECTS: Final = 1000
 # A row that was being written, erased or expired differs for a moment. Damage stays.
 SECOND_LOOKS: Final = (0.3, 0.7, 1.5)
 
+# The chains are walked meanwhile, on another core, and large blocks would only cost memory.
+_FRUGAL: Final = "SETTINGS max_threads = 1, max_block_size = 4096"
 _PLAIN_SUMMARY: Final = "* EXCEPT (argument_classes, result_classes, deep_classes)"
 _CLASSES: Final = "arraySort(argument_classes), arraySort(result_classes), arraySort(deep_classes)"
 
@@ -28,16 +31,17 @@ def _differences(table: str, source: str, where: str, key: str, columns: str = "
     """The values of `key` under which the table and its derivation differ."""
     secret = tuple(secrets.randbits(63) + 2**63 for _ in range(2))
     digest = f"{key} AS key, sipHash64Keyed({secret}, formatRow('RowBinary', {columns}))"
+    final = "" if table == "summaries" else "FINAL"  # its derivation drops repeats itself
     return f"""
         SELECT key FROM (
             SELECT {digest} AS digest, 1 AS side FROM (
-                WITH {source} AS (SELECT * FROM {{database:Identifier}}.{source} FINAL WHERE {where})
+                WITH {source} AS (SELECT * FROM {{database:Identifier}}.{source} {final} WHERE {where})
                 {derivation(table)})
             UNION ALL
             SELECT {digest} AS digest, 0 AS side FROM (SELECT * FROM {table} FINAL WHERE {where})
         )
         GROUP BY key HAVING sumIf(digest, side) != sumIf(digest, NOT side)
-        ORDER BY key LIMIT {MAX_SUSPECTS}"""
+        ORDER BY key LIMIT {MAX_SUSPECTS} {_FRUGAL}"""
 
 
 def _lasting(suspects: list[Any], look_again: Callable[[list[Any]], list[Any]]) -> list[Any]:
@@ -50,14 +54,13 @@ def _lasting(suspects: list[Any], look_again: Callable[[list[Any]], list[Any]]) 
 
 def _call_windows(store: Store) -> Iterator[str]:
     """Conditions that part all possible call ids, so that a row with no records behind it is met too."""
-    # The first nine digits of an id change every four seconds.
     bounds = store.query(
-        f"""SELECT lower(hex(min(prefix))) AS bound FROM (
-            SELECT prefix, sum(size) OVER (ORDER BY prefix) AS total
-            FROM (SELECT left(call_id, 9) AS prefix, count() AS size FROM records GROUP BY prefix)
-        ) GROUP BY intDiv(total, {WINDOW_RECORDS}) ORDER BY bound"""
+        f"""SELECT DISTINCT hex(call_id) AS bound FROM (
+            SELECT call_id, row_number() OVER (ORDER BY call_id) AS place
+            FROM records WHERE seq % {SAMPLE_RECORDS} = 0 AND call_id != ''
+        ) WHERE place % {WINDOW_RECORDS // SAMPLE_RECORDS} = 0 ORDER BY bound {_FRUGAL}"""
     )
-    edges = ["", *(row["bound"] for row in bounds[1:]), None]
+    edges = ["", *(row["bound"] for row in bounds), None]
     for low, high in itertools.pairwise(edges):
         yield f"call_id >= unhex('{low}')" + (f" AND call_id < unhex('{high}')" if high else "")
 

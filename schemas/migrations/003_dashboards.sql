@@ -14,27 +14,27 @@ GROUP BY start;
 CREATE OR REPLACE VIEW latency_over_time AS
 SELECT
     toDateTime(intDiv(toUnixTimestamp(time), {step:UInt32}) * {step:UInt32}, 'UTC') AS start,
-    round(quantileBFloat16(0.5)(duration_us) / 1000, 1) AS p50_ms,
-    round(quantileBFloat16(0.95)(duration_us) / 1000, 1) AS p95_ms,
-    round(quantileBFloat16(0.99)(duration_us) / 1000, 1) AS p99_ms
+    round((quantilesBFloat16(0.5, 0.95, 0.99)(duration_us) AS us)[1] / 1000, 1) AS p50_ms,
+    round(us[2] / 1000, 1) AS p95_ms,
+    round(us[3] / 1000, 1) AS p99_ms
 FROM calls
 WHERE time >= {since:DateTime64(6, 'UTC')} AND time <= {until:DateTime64(6, 'UTC')}
     AND outcome NOT IN ('not_forwarded', 'unknown')
 GROUP BY start;
 
 CREATE OR REPLACE VIEW classes_by_server AS
-SELECT route, found.1 AS direction, found.2 AS class, sum(size) AS calls
+SELECT route, direction, class, calls
 FROM (
-    SELECT route, argument_classes, result_classes, deep_classes, count() AS size
-    FROM calls
-    WHERE time >= {since:DateTime64(6, 'UTC')} AND time <= {until:DateTime64(6, 'UTC')}
-    GROUP BY ALL
+    SELECT route, [
+        sumMap(argument_classes, arrayMap(name -> 1, argument_classes)),
+        sumMap(result_classes, arrayMap(name -> 1, result_classes)),
+        sumMap(deep_classes, arrayMap(name -> 1, deep_classes))] AS tallies
+    FROM summaries FINAL
+    WHERE kind = 'call' AND time >= {since:DateTime64(6, 'UTC')} AND time <= {until:DateTime64(6, 'UTC')}
+    GROUP BY route
 )
-ARRAY JOIN arrayConcat(
-    arrayMap(name -> ('arguments', name), argument_classes),
-    arrayMap(name -> ('results', name), result_classes),
-    arrayMap(name -> ('deep', name), deep_classes)) AS found
-GROUP BY route, direction, class;
+ARRAY JOIN ['arguments', 'results', 'deep'] AS direction, tallies AS tally
+ARRAY JOIN tally.1 AS class, tally.2 AS calls;
 
 CREATE OR REPLACE VIEW calls_by_agent AS
 SELECT
