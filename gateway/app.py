@@ -32,6 +32,8 @@ TICK_SECONDS = 1
 GRACE_SECONDS = 5
 # How long a thread that inspects a large message may keep the event loop from running.
 SWITCH_SECONDS = 0.0005
+# Containers made between searches for garbage. At the default, 700, a large parse is mostly search.
+GARBAGE_THRESHOLD = 100_000
 
 _RINGS = ("seal", "fingerprint", "upstream", "development")
 _NEED_RESTART = ("listen", "admin_listen", "tls", "workers", "data_dir", "keys_dir", "kafka")
@@ -126,6 +128,7 @@ async def running(path: Path, config: Config, *, share_port: bool = False) -> As
         upkeep = asyncio.create_task(gateway.keep_fresh())
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, gateway.reload_soon)
         sys.setswitchinterval(SWITCH_SECONDS)
+        gc.set_threshold(GARBAGE_THRESHOLD)
         gc.freeze()  # what start-up made lives for good, and need not be searched for garbage
         try:
             tls = server_context(config.tls) if config.tls else None

@@ -24,6 +24,8 @@ _VARIABLE = re.compile(r"\$\{(?:([A-Za-z_][A-Za-z0-9_]*)|file:([^}]+))\}")
 _YAML_HINTS = {
     "alias": 'put quotes round a glob that starts with *, as in "*"',
     "'\\t'": "indent with spaces, not tabs",
+    "'`'": "remove the backticks, which belong to the page that this was copied from",
+    "mapping values": "check the indentation, and that a plain space follows each colon here and above",
     "but got '{'": 'inside brackets or braces, put quotes round "${NAME}"',
 }
 

@@ -6,7 +6,7 @@ original bytes, spliced.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import orjson
@@ -77,43 +77,50 @@ def get(value: Any, *path: str | int) -> Any:
     return value
 
 
-def _members(text: str, start: int) -> Iterator[tuple[str | int, Span]]:
-    def skip(position: int) -> int:
-        return _GAP.match(text, position).end()  # type: ignore[union-attr]
+def _skip(text: str, position: int) -> int:
+    return _GAP.match(text, position).end()  # type: ignore[union-attr]
 
-    start = skip(start)
-    if text[start] not in "{[":
-        return
-    position, index = skip(start + 1), 0
+
+def _walk(text: str, start: int, visit: Callable[[str | int, int], int]) -> int:
+    """Where the container ends. `visit` gets each member's key and start, and returns its end."""
+    position, index = _skip(text, start + 1), 0
     while text[position] not in "}]":
         key: str | int = index
         if text[start] == "{":
             end = _scan_value(text, position)[1]
             key = parse_tolerantly(text[position:end].encode("latin-1"))
-            position = skip(end)
-        end = _scan_value(text, position)[1]
-        yield key, (position, end)
-        position, index = skip(end), index + 1
+            position = _skip(text, end)
+        position, index = _skip(text, visit(key, position)), index + 1
+    return position + 1
 
 
 def locate(raw: bytes, paths: Iterable[Path]) -> list[tuple[Path, Span]]:
     """Where each path's value lies in valid JSON, in document order. A repeated key is found each time."""
-    wanted = set(paths)
-    above = {path[:length] for path in wanted for length in range(len(path))}
+    wanted, found = set(paths), []
+    above = {path[:length] for path in wanted for length in range(len(path))} - wanted
     text = raw.decode("latin-1")  # one character for each byte, so offsets carry over
 
-    def search(parent: Path, start: int) -> Iterator[tuple[Path, Span]]:
-        for key, span in _members(text, start):
-            if (path := (*parent, key)) in wanted:
-                yield path, span
-            elif path in above:
-                yield from search(path, span[0])
+    def search(path: Path, start: int) -> int:
+        if path in above and text[start] in "{[":
+            return _walk(text, start, lambda key, position: search((*path, key), position))
+        end = _scan_value(text, start)[1]
+        if path in wanted:
+            found.append((path, (start, end)))
+        return end
 
-    return list(search((), 0))
+    search((), _skip(text, 0))
+    return found
 
 
 def items(array: bytes) -> list[bytes]:
-    return [array[start:end] for _, (start, end) in _members(array.decode("latin-1"), 0)]
+    text, found = array.decode("latin-1"), []
+
+    def take(_: str | int, start: int) -> int:
+        found.append(array[start : (end := _scan_value(text, start)[1])])
+        return end
+
+    _walk(text, _skip(text, 0), take)
+    return found
 
 
 def text_at(raw: bytes, path: Path) -> bytes:
