@@ -28,7 +28,7 @@ class OutputSchema:
         self._validator: Validator = compile_schema(schema, look_around=True)
         self._constrains_text = _CONSTRAINS_TEXT.search(orjson.dumps(schema)) is not None
 
-    def fit(self, inspection: Inspection, original: Any) -> None:
+    def fit(self, inspection: Inspection) -> None:
         """Swap the masks that the schema rejects for plainer ones, alike in every copy of the value.
 
         Raises a Refusal that carries the masked output as text when no mask fits.
@@ -38,10 +38,12 @@ class OutputSchema:
         attempts: dict[tuple[str, bool], int] = {}
         replacements, wire = inspection.replacements, inspection.wire
         for _ in range(_MAX_ROUNDS):
-            output = get(parse_tolerantly(wire), "result", "structuredContent")
-            if self._validator.is_valid(output) or not self._validator.is_valid(original):
+            output = _output_of(wire)
+            if self._validator.is_valid(output):
                 inspection.wire = wire
                 return
+            if wire is inspection.wire and not self._validator.is_valid(_output_of(inspection.original)):
+                return  # the server's own fault, which no mask can mend
             rejected = repr([error.instance for error in self._validator.iter_errors(output)])
             # A class moves on as a whole, so that the rounds do not grow with the findings.
             masks = {(f.cls, f.bare, str(text).partition(f"{f.cls}:")[0]) for f, text in replacements}
@@ -61,6 +63,10 @@ class NoValidMask(Refusal):
         reason = f"no mask for {', '.join(inspection.classes)} fits the tool's outputSchema"
         super().__init__("results.schema", reason, for_model=True)
         self.attachment = text_at(inspection.wire, ("result", "structuredContent")).decode(errors="replace")
+
+
+def _output_of(reply: bytes) -> Any:
+    return get(parse_tolerantly(reply), "result", "structuredContent")
 
 
 def _swapped(replacement: Replacement, attempts: dict[tuple[str, bool], int]) -> Replacement:

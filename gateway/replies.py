@@ -34,7 +34,8 @@ async def examine(call: Call, raw: bytes) -> list[Reply]:
     if call.credential and call.credential in raw:
         raw = raw.replace(call.credential, marker("secret").encode())
     try:
-        value = jsontext.parse_tolerantly(raw)
+        small = len(raw) <= INLINE_BYTES
+        value = jsontext.parse_tolerantly(raw) if small else await off_loop(jsontext.parse_outline, raw)
         if not (isinstance(value, list) and value):
             return [await _examine(call, raw, value)]
         return [await _examine(call, *pair) for pair in zip(jsontext.items(raw), value, strict=True)]
@@ -98,10 +99,10 @@ def _inspect(
     inspection = call.setup.inspector.inspect(raw, message, "result", clearance, call.seals, route.deep)
     reply = Reply(inspection, clearance, _outcome(message) if ours else None)
     if inspection.replacements and reply.outcome == "ok" and call.definition:
-        output = get(message, "result", "structuredContent")
-        if output is not None and (schema := call.definition.output_schema):
+        schema = call.definition.output_schema
+        if schema and get(message, "result", "structuredContent") is not None:
             try:
-                schema.fit(inspection, output)
+                schema.fit(inspection)
             except Refusal as refusal:
                 reply.refusal = refusal
     return reply

@@ -7,8 +7,9 @@ original bytes, spliced.
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
+import msgspec
 import orjson
 
 Path = tuple[str | int, ...]
@@ -63,6 +64,28 @@ def parse_tolerantly(raw: bytes) -> Any:
             return json.loads(raw.decode(errors="replace"))
         except RecursionError:
             raise TooDeep from None
+
+
+class _Outline(TypedDict, total=False):
+    id: Any
+    method: Any
+    params: Any
+    error: Any
+    result: dict[str, msgspec.Raw]
+
+
+def parse_outline(raw: bytes) -> Any:
+    """A large reply, with its structured output checked but left as text.
+
+    Building that would hold the interpreter for 10 ms a megabyte, and take many times its size in memory.
+    """
+    try:
+        reply: Any = msgspec.json.decode(raw, type=_Outline)
+    except (ValueError, RecursionError):
+        return parse_tolerantly(raw)
+    for key in reply.get("result", {}).keys() - {"structuredContent"}:
+        reply["result"][key] = parse_tolerantly(bytes(reply["result"][key]))
+    return reply
 
 
 def get(value: Any, *path: str | int) -> Any:

@@ -165,3 +165,28 @@ def test_actions_merge_tool_over_agent_over_defaults_and_class_over_group():
 
     assert actions("put_x") == ["pass", "redact", "block", "pass"]
     assert actions("get_x") == ["block", "block", "block", "pass"]
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        b'{"id": 1, "result": {"content": [{"text": "a"}], "structuredContent": {"a": [1]}, "taskId": "t"}}',
+        b'{"id": 1, "result": {"a": 1}, "result": {"isError": true, "isError": false}}',
+        b'{"id": 1, "result": {"structuredContent": NaN, "text": "\\ud800 \xff"}}',
+        b'{"id": "\xff", "result": {"\\u0061": "\xff"}}',
+        b'{"id": 1, "result": null}',
+        b'{"method": "m", "params": {"data": [1e400]}}',
+        b'[{"id": 1, "error": {"code": 1}}]',
+    ],
+)
+def test_an_outline_is_the_reply_but_for_its_structured_output(raw):
+    outline, whole = jsontext.parse_outline(raw), jsontext.parse_tolerantly(raw)
+    for reply in (outline, whole):
+        if jsontext.get(reply, "result", "structuredContent") is not None:
+            reply["result"]["structuredContent"] = "present"
+    assert outline == whole
+
+
+def test_an_outline_checks_the_output_that_it_skips():
+    with pytest.raises(ValueError, match="Expecting"):
+        jsontext.parse_outline(b'{"id": 1, "result": {"structuredContent": {"a": [1 2]}}}')
