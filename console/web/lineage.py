@@ -1,7 +1,6 @@
 """One person's timeline, and where a value went."""
 
-import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from statistics import fmean
 from typing import Any, Final
 
@@ -41,12 +40,14 @@ async def timeline(request: web.Request) -> web.Response:
         **which.parameters,
     )
     more = calls.pop() if len(calls) > TIMELINE_CALLS else None
-    turns = itertools.groupby(calls, lambda call: (call["decision_id"], call["agent"]))
+    turns = defaultdict(list)  # an agent's turns may run side by side
+    for call in calls:
+        turns[call["decision_id"], call["agent"]].append(call)
     return page(
         request,
         "lineage",
         person=person,
-        turns=[list(turn)[::-1] for _, turn in turns],
+        turns=[turn[::-1] for turn in turns.values()],
         older=more and link("/lineage", query, until=more["time"]),
     )
 
@@ -84,9 +85,13 @@ def picture(sightings: list[Row]) -> dict[str, Any]:
         sizes.update((agent, tool))
     columns = [[node for node, _ in sizes.most_common() if node[0] == c][:MAX_NODES] for c in range(3)]
     # Each tool stands level with its agents, as far as it can, so that few lines cross.
-    level = {agent: row for row, agent in enumerate(columns[1])}
+    levels = defaultdict(list)
+    for row, agent in enumerate(columns[1]):
+        for start, end, _ in edges:
+            if agent in (start, end):
+                levels[end if start == agent else start].append(row)
     for column in columns[::2]:
-        column.sort(key=lambda tool: fmean(level.get(e[e[0] == tool], MAX_NODES) for e in edges if tool in e))
+        column.sort(key=lambda tool: fmean(levels[tool] or [MAX_NODES]))
     rows = max(map(len, columns))
     places = {
         node: (node[0] * COLUMN_PITCH, HEADING + (row + (rows - len(column)) / 2) * ROW_PITCH)

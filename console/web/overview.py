@@ -18,6 +18,7 @@ TOP: Final = 8
 MAX_BARS: Final = 100
 
 RANGES: Final = {"1m": 60, "5m": 300, "1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
+LIVE_RANGES: Final = ("1m", "5m")  # these refresh themselves
 DECISIONS: Final = {"pass": "passed", "modify": "modified", "redact": "redacted", "block": "blocked"}
 PERCENTILES: Final = ("p50", "p95", "p99")
 
@@ -87,6 +88,7 @@ async def overview(request: web.Request) -> web.Response:
         "overview",
         asked=asked,
         ranges=RANGES,
+        live=asked["since"] in LIVE_RANGES and not asked["until"],
         bounds=window.bounds,
         decisions=DECISIONS,
         totals={column: sum(row[column] for row in found["volume"]) for column in columns},

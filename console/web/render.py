@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import jinja2
 from aiohttp import web
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from console.options import parse_time
 from console.output import cell, printable
@@ -25,6 +25,7 @@ _BLANK: Final = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 _MARKER: Final = re.compile(r"(\[CUSTOMS-[A-Z]+:[\w:-]{1,400}\])")
+_INDENT: Final = re.compile(rf"(?m)^ {{1,{2 * MAX_INDENT}}}")
 _JSON_TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"?|\{\s*+\}|\[\s*+\]|[][{},:]|[^][{},:" \t\r\n]+', re.S)
 
 
@@ -87,8 +88,8 @@ def laid_out(payload: str) -> Iterator[str]:
 
 def marked(payload: str) -> Markup:
     """A payload as HTML, with what stands for each finding highlighted."""
-    pieces = _MARKER.split("\n".join(map(visible, laid_out(payload))))
-    return Markup().join(Markup("<mark>%s</mark>") % p if odd % 2 else p for odd, p in enumerate(pieces))
+    escaped = str(escape("\n".join(map(visible, laid_out(payload)))))
+    return Markup(_MARKER.sub(r"<mark>\1</mark>", _INDENT.sub(r"<span>\g<0></span>", escaped)))
 
 
 def _age(moment: datetime) -> str:

@@ -148,7 +148,7 @@ def _migrate(client: Client, database: str) -> None:
     for migration in migrations():
         if migration.number not in applied:
             for statement in migration.statements:
-                client.command(statement)
+                client.command(statement.replace("$database", quote_identifier(database)))
             client.insert("migrations", [migration[:2]], ["number", "name"])
 
 

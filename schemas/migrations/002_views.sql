@@ -109,4 +109,5 @@ FROM (
 )
 WHERE kind = 'call';
 
-CREATE OR REPLACE VIEW lineage AS SELECT * FROM lineage_of(person = '');
+-- `lineage_of` for everyone. For one person, that view is far quicker than a filter on this one.
+CREATE OR REPLACE VIEW lineage AS SELECT * FROM $database.lineage_of(person = '');

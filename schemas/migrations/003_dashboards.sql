@@ -23,7 +23,7 @@ WHERE time >= {since:DateTime64(6, 'UTC')} AND time <= {until:DateTime64(6, 'UTC
 GROUP BY start;
 
 CREATE OR REPLACE VIEW classes_by_server AS
-SELECT route, direction, class, calls
+SELECT route, ['arguments', 'results', 'deep'][side] AS direction, class, calls
 FROM (
     SELECT route, [
         sumMap(argument_classes, arrayMap(name -> 1, argument_classes)),
@@ -33,8 +33,8 @@ FROM (
     WHERE kind = 'call' AND time >= {since:DateTime64(6, 'UTC')} AND time <= {until:DateTime64(6, 'UTC')}
     GROUP BY route
 )
-ARRAY JOIN ['arguments', 'results', 'deep'] AS direction, tallies AS tally
-ARRAY JOIN tally.1 AS class, tally.2 AS calls;
+ARRAY JOIN [1, 2, 3] AS side
+ARRAY JOIN tallies[side].1 AS class, tallies[side].2 AS calls;
 
 CREATE OR REPLACE VIEW calls_by_agent AS
 SELECT

@@ -1,6 +1,7 @@
 """The store's tables and views, as numbered files of statements that are each safe to run twice.
 
-A statement ends with a semicolon at the end of a line.
+A statement ends with a semicolon at the end of a line. `$database` stands for the database's name, which
+ClickHouse adds to a table's name by itself, but not to that of a view with parameters.
 """
 
 import re

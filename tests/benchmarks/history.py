@@ -4,15 +4,18 @@
 
 The chains are real and signed. There are no bodies, so verify with --no-bodies. Each of 10,000 people has
 turns spread evenly over the month, which is the worst case for lineage; a turn is a span and three calls.
+Each blocked call has an alert, and each email address found is one of 10,000 in the fingerprint index.
 """
 
 import argparse
 import sys
+import time
 from pathlib import Path
 
 from infra.config_file import load_config
 from infra.keys import Keys
 from infra.store import checkpoints, open_store
+from processors.classify import fingerprint
 from schemas import chain, events
 
 CHAINS, PEOPLE, DAYS = 4, 10_000, 30
@@ -95,6 +98,33 @@ def fill(config, store, calls):
     store.command("DROP TABLE links")
 
 
+def add_sightings_and_alerts(config, store):
+    key = Keys(config).ring("fingerprint")[0]
+    prints = "".join(fingerprint(key, f"subject-{number}@example.com") for number in range(PEOPLE))
+    store.command(
+        f"""INSERT INTO fingerprints
+        SELECT unhex(substring({{prints:String}}, 1 + 16 * (cityHash64(call_id) % {PEOPLE}), 16)),
+            chain, seq + 1, 'email', 'redact', call_id, person
+        FROM calls WHERE has(result_classes, 'email')""",
+        {"prints": prints},
+    )
+    store.command(
+        """INSERT INTO alerts
+        SELECT lower(hex(sipHash128(call_id))), rule, ['low', 'medium', 'high'][1 + seq % 3],
+            'A result was withheld', reason, 'security', person, agent, route, target, result_classes,
+            [call_id], 1, time, time, ''
+        FROM calls WHERE decision = 'block'"""
+    )
+
+
+def let_merges_finish(store):
+    """A month that really passed would have given ClickHouse the time."""
+    unmerged = """SELECT count() - uniqExact(partition) FROM system.parts
+        WHERE active AND database = currentDatabase() AND table = 'summaries'"""
+    while store.value(unmerged):
+        time.sleep(5)
+
+
 def configuration(folder):
     folder.mkdir(parents=True, exist_ok=True)
     if not (path := folder / "customs.yaml").exists():
@@ -110,3 +140,5 @@ if __name__ == "__main__":
     config = configuration(options.folder)
     with open_store(config, serve=True) as store:
         fill(config, store, options.calls)
+        add_sightings_and_alerts(config, store)
+        let_merges_finish(store)

@@ -1,35 +1,38 @@
 """Times the store.
 
     python -m tests.benchmarks.store sink             chain and sink, stored size, verification with bodies
-    python -m tests.benchmarks.store queries FOLDER   on a store that tests.benchmarks.history filled
-    python -m tests.benchmarks.store verify FOLDER
+    python -m tests.benchmarks.store growth           the commands, at a usual size and at ten times that
+    python -m tests.benchmarks.store verify FOLDER    on a store that tests.benchmarks.history filled
 
 CPU time is the whole process's, so it includes ClickHouse's engine and its background merges.
 """
 
 import contextlib
+import itertools
 import os
 import random
 import resource
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from datetime import UTC, datetime, timedelta
+from collections import defaultdict
 from pathlib import Path
 
-from console import queries
 from console.commands.audit.shared import own_trust
-from console.queries import Filter
 from infra.store import open_store
 from processors.evidence.bundles import verify_bundle
 from processors.evidence.stored import verify_store
 from schemas.log import Entry
 from tests.benchmarks.history import configuration
+from tests.support.programs import CUSTOMS
 from tests.support.traffic import call_events, finding
 from tests.support.trail import open_trail
 
-RUNS = 5
+RUNS = 3
+GROWTH_CALLS = (20_000, 200_000)
+POLICY = "routes: {crm: {upstream: 'https://crm.example.com', agents: {support-bot: {tools: ['tool_*']}}}}"
 SINK_EVENTS = 100_000
 
 
@@ -91,47 +94,46 @@ def sink():
             assert not trail.verify().damage
 
 
-def timed_queries(folder):
-    with open_store(configuration(Path(folder))) as store:
-        print(f"{queries.count(store, Filter()):,} calls")
-        newest = queries.page(store, Filter(), 1)[0]
-        middle = queries.page(store, Filter(until=newest["time"] - timedelta(days=15)), 1)[0]
+def measured(*arguments):
+    """The CPU seconds, peak megabytes and output of one run of the installed command."""
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen([CUSTOMS, *map(str, arguments)], stdout=output, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, arguments
+        output.seek(0)
+        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024, sum(1 for _ in output)
 
-        def aggregate(hours):
-            which = Filter(newest["time"] - timedelta(hours=hours), datetime.now(UTC))
-            query = f"SELECT toStartOfHour(time), decision, count() FROM calls WHERE {which.sql} GROUP BY ALL"
-            return store.query(query, which.parameters)
 
-        def person():
-            return f"person-{random.randrange(10_000)}"
+def fill(folder, calls):
+    with open_trail(Path(folder), POLICY) as trail:
+        entries = (Entry("a", offset, value) for offset, value in enumerate(traffic(2 * int(calls))))
+        while batch := list(itertools.islice(entries, 10_000)):
+            trail.ledger.process(batch)
 
-        questions = {
-            "one person's lineage": lambda: list(queries.lineage(store, person())),
-            "one person's audit rows": lambda: list(queries.calls(store, Filter(person=person()))),
-            "the latest 100 audit rows": lambda: list(queries.calls(store, Filter(), 100)),
-            "one call": lambda: [queries.call(store, middle["call_id"])],
-            "one call's events": lambda: queries.call_events(store, middle["call_id"]),
-            "newest page": lambda: queries.page(store, Filter(), 50),
-            "newest page, blocked, one agent": lambda: queries.page(
-                store, Filter(decision="block", agent="agent-3"), 50
-            ),
-            "newest page, one person": lambda: queries.page(store, Filter(person=person()), 50),
-            "newest page, one class": lambda: queries.page(store, Filter(cls="secret"), 50),
-            "a page that finds nothing": lambda: queries.page(store, Filter(target="none"), 50),
-            "decisions by hour, last hour": lambda: aggregate(1),
-            "decisions by hour, 30 days": lambda: aggregate(720),
-            "block reasons, 30 days": lambda: store.query(
-                "SELECT reason, count() FROM calls WHERE decision = 'block' GROUP BY ALL"
-            ),
+
+def growth():
+    with tempfile.TemporaryDirectory() as name:
+        folder, results = Path(name), defaultdict(list)
+        (folder / "candidate.yaml").write_text(POLICY.replace("tool_*", "tool_1*"))
+        commands = {
+            "audit calls --format jsonl": (),
+            "audit calls --format csv": (),
+            "audit export": (),
+            "audit verify": (),
+            "policy replay --format jsonl": (folder / "candidate.yaml",),
         }
-        for name, ask in questions.items():
-            walls, cpu = [], time.process_time()
-            for _ in range(RUNS):
-                began, rows = time.perf_counter(), len(ask())
-                walls.append(time.perf_counter() - began)
-            cpu = (time.process_time() - cpu) / RUNS
-            spread = f"{statistics.median(walls):.2f} s ({min(walls):.2f} to {max(walls):.2f})"
-            print(f"{name:34} {spread}, {cpu:.2f} CPU-s, {rows} rows")
+        for calls in GROWTH_CALLS:
+            (folder / str(calls)).mkdir()
+            # In another process, because a child's peak memory starts from its parent's.
+            filling = [sys.executable, "-m", __spec__.name, "fill", folder / str(calls), str(calls)]
+            subprocess.run(filling, check=True)
+        for _, (command, more), calls in itertools.product(range(RUNS), commands.items(), GROWTH_CALLS):
+            path = folder / str(calls) / "customs.yaml"
+            results[command, calls].append(measured(*command.split(), *more, "-c", path))
+    for (command, calls), runs in results.items():
+        cpu, memory, lines = zip(*runs, strict=True)
+        spread = f"{statistics.median(cpu):.1f} CPU-s ({min(cpu):.1f} to {max(cpu):.1f})"
+        print(f"{command:30} {calls:7,} calls  {spread}, {max(memory)} MB, {lines[0]:,} lines")
 
 
 def verify(folder):
@@ -147,4 +149,4 @@ def verify(folder):
 
 
 if __name__ == "__main__":
-    {"sink": sink, "queries": timed_queries, "verify": verify}[sys.argv[1]](*sys.argv[2:])
+    {"sink": sink, "growth": growth, "fill": fill, "verify": verify}[sys.argv[1]](*sys.argv[2:])

@@ -14,7 +14,7 @@ def test_the_demo_tells_its_story_verifies_it_and_leaves_nothing_behind(tmp_path
     ):
         assert line in story
     assert (
-        evidence.count("not_forwarded") >= 4
+        evidence.count(" block ") >= 4
         and "OK: verified" in evidence
         and "chat scripted-model" in evidence
     )

@@ -48,6 +48,9 @@ def test_everything_works_through_the_http_client_with_two_workers_migrating_at_
             for report in (trail.verify(), trail.verify_export()):
                 assert (report.damage, report.records, report.erased) == ([], 6, 4)
             assert list(readonly.run(trail.store, "SELECT count() AS n FROM lineage")) == [{"n": 3}]
+            from_elsewhere = f"SELECT count() FROM {settings['clickhouse']['database']}.lineage"
+            with open_store(configured(tmp_path, clickhouse=clickhouse.settings(url))) as other:
+                assert other.value(from_elsewhere) == 3
             with pytest.raises(QueryFailed, match="nonsense"):
                 trail.store.query("SELECT nonsense")
 

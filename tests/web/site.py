@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from console import queries
 from console.web.sessions import Sessions
 from infra.config_file import load_config
 from infra.store import open_store
@@ -32,8 +33,12 @@ class Site(Stack):
             self.configure(routes={"crm": {"upstream": self.upstream.url, "agents": agents}})
             with self.running(), open_store(load_config(self.path)) as self.store:
                 self._send_traffic()
-                alerted = "SELECT uniqExact(agent) = 3 AND countIf(rule = 'deep.missed') FROM alerts"
+                alerted = "SELECT uniqExact(agent) = 3 FROM alerts WHERE agent != ''"
                 eventually(lambda: self.store.value(alerted), what="the alerts")
+                last = eventually(
+                    lambda: self.store.value("SELECT call_id FROM calls WHERE target = 'ticket'")
+                )
+                eventually(lambda: queries.call(self.store, last)["classified"] != "pending")
                 yield self
 
     def _send_traffic(self):

@@ -15,10 +15,12 @@ def test_an_empty_store_says_what_to_do_and_pages_miss_no_call(tmp_path, page):
             page.get_by_role("link", name=name, exact=True).click()
             expect(page.locator("h1")).to_contain_text(name)
             expect(page.locator(".empty")).to_be_visible()
+        page.goto(f"{site.admin}/?since=5m")
         # Forty calls share each instant, and the instants lie days apart.
         now, day = trail.now(), 86_400_000_000
         made = (trail.events(time=now - (n // 40) * day * 2, target=f"t{n}") for n in range(120))
         trail.append(*(event for call in made for event in call))
+        expect(page.locator(".tiles b").first).to_have_text("40")  # with no reload
         page.goto(f"{site.admin}/calls")
         seen = page.locator("a.open").all_inner_texts()
         while (older := page.get_by_role("link", name="Older")).count():

@@ -17,6 +17,8 @@ BLOCKED_BAR = """() => {
 
 def test_from_a_chart_to_a_call_and_its_six_decisions(either_site, page):
     page.goto(either_site.link())
+    page.get_by_role("link", name="1h").click()
+    page.wait_for_load_state()
     page.locator("#volume").click(position=page.evaluate(BLOCKED_BAR))
     expect(page).to_have_url(re.compile(r"/calls\?since=.*&until=.*&decision=block"))
     assert set(page.locator("tbody .badge").all_inner_texts()) == {"block"}
@@ -33,6 +35,7 @@ def test_from_a_chart_to_a_call_and_its_six_decisions(either_site, page):
 
 def test_every_figure_leads_to_as_many_calls_as_it_counts(either_site, page):
     page.goto(either_site.link())
+    page.goto(f"{either_site.admin}/?since=1h")
     figures = page.locator("a[href^='/calls?']:has(b), .heat a").evaluate_all(
         "all => all.map(a => [a.href, (a.querySelector('b') ?? a).textContent])"
     )
@@ -136,7 +139,7 @@ def test_markup_stays_text_and_every_kind_of_page_fits_a_phone(site, page):
     alert = site.store.value("SELECT id FROM alerts WHERE agent = {agent:String}", {"agent": MARKUP})
     named = page.evaluate("encodeURIComponent", MARKUP)
     for path in (
-        *("/", "/calls", f"/calls?person={named}&route={named}", f"/calls/{call['call_id']}"),
+        *("/?since=1h", "/calls", f"/calls?person={named}&route={named}", f"/calls/{call['call_id']}"),
         *("/lineage", f"/lineage?person={named}!", "/alerts", f"/alerts/{alert}"),
         *("/tools", f"/tools/review?route=crm&tool={named}", f"/?since={named}"),
     ):
@@ -150,6 +153,7 @@ def test_markup_stays_text_and_every_kind_of_page_fits_a_phone(site, page):
 
 def test_the_keyboard_alone_reaches_a_chart_s_calls_and_the_theme(site, page):
     page.goto(site.link())
+    page.goto(f"{site.admin}/?since=1h")
 
     def press(selector):
         for _ in range(60):

@@ -16,18 +16,7 @@ from schemas.events import STRENGTH
 
 TABLE_ROWS = 100
 
-TABLE_COLUMNS = (
-    "time",
-    "person",
-    "agent",
-    "route",
-    "method",
-    "target",
-    "decision",
-    "classes",
-    "outcome",
-    "reason",
-)
+TABLE_COLUMNS = ("time", "person", "agent", "call", "decision", "notes")
 CSV_COLUMNS = (
     *("call_id", "time", "person", "issuer", "agent", "server", "method", "target"),
     *(
@@ -85,7 +74,11 @@ def calls(
         rows = list(queries.calls(store, which, TABLE_ROWS if limit is None else limit))
         total = queries.count(store, which) if limit is None and len(rows) == TABLE_ROWS else 0
     for row in rows:
-        row["classes"] = sorted({*row["argument_classes"], *row["result_classes"], *row["deep_classes"]})
+        classes = sorted({*row["argument_classes"], *row["result_classes"], *row["deep_classes"]})
+        row["call"] = f"{row['route']} {row['target'] or row['method']}"
+        cause = classes if classes and row["decision"] != "block" else [row["rule"]]
+        unusual = row["outcome"] not in ("ok", "accepted", "not_forwarded")
+        row["notes"] = " ".join([*cause, f"(outcome: {row['outcome']})" * unusual]).strip()
     print_rows(rows, TABLE_COLUMNS, output_format)
     if total > len(rows):
         click.echo(f"These are the latest {len(rows)} of {total:,} calls; --limit shows more.", err=True)

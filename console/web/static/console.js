@@ -31,7 +31,6 @@ function draw(canvas) {
         borderColor: colour(name),
         borderWidth: stacked ? 0 : 1.5,
         pointRadius: 1,
-        spanGaps: true,
         categoryPercentage: 0.92,
       })),
     },
@@ -63,6 +62,23 @@ const drawAll = () => document.querySelectorAll("canvas[data-chart]").forEach(dr
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.addEventListener("change", drawAll);
 addEventListener("DOMContentLoaded", drawAll);
+
+// A short range that ends now keeps itself up to date, except under the pointer or the keyboard's focus.
+const REFRESH_MS = 3000;
+async function refresh() {
+  const shown = document.querySelector("[data-live]");
+  if (!shown) return;
+  const idle = () => !document.hidden && !shown.querySelector(":is(a, canvas):hover, :focus, details[open]");
+  const text = idle() && (await fetch(location).then((answer) => answer.text(), () => ""));
+  const fresh = text && new DOMParser().parseFromString(text, "text/html").querySelector("[data-figures]");
+  if (fresh && idle()) {
+    for (const canvas of shown.querySelectorAll("canvas")) Chart.getChart(canvas).destroy();
+    shown.replaceWith(fresh);
+    drawAll();
+  }
+  setTimeout(refresh, REFRESH_MS);
+}
+setTimeout(refresh, REFRESH_MS);
 
 addEventListener("click", (event) => {
   const { target } = event;
