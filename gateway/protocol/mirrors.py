@@ -63,7 +63,7 @@ def _text(argument: Any) -> str | None:
     if isinstance(argument, bool):
         return "true" if argument else "false"
     if isinstance(argument, float) and argument.is_integer():
-        return str(int(argument))
+        return str(int(Decimal(str(argument))))
     return str(argument) if isinstance(argument, str | int | float) else None
 
 

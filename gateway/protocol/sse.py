@@ -70,7 +70,8 @@ class Framer:
 
 
 def _parse(lines: list[bytes]) -> Event:
-    event, data = Event(b"".join(lines)), []
+    # Relayed first, a line that begins with a byte-order mark would become a field. A comment cannot.
+    event, data = Event(b":" * lines[0].startswith(_BOM) + b"".join(lines)), []
     for line in lines[:-1]:
         name, _, value = line.rstrip(b"\r\n").partition(b":")
         value = value.removeprefix(b" ")
