@@ -1,4 +1,4 @@
-"""A linear model of injected sentences, over words, pairs of words and cues.
+"""A linear model of injected sentences, over words, concepts, cues and their pairs.
 
 There is one for results and one for tool descriptions. tests/benchmarks/detection/train.py rebuilds both.
 """
@@ -6,25 +6,26 @@ There is one for results and one for tool descriptions. tests/benchmarks/detecti
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib.resources import files
-from itertools import pairwise, repeat
+from itertools import combinations, filterfalse, islice, pairwise
 from typing import Final
 
-import orjson
-
+from processors.classify import stored
+from processors.classify.concepts import CONCEPTS
 from processors.classify.cues import DECISIVE
 from processors.classify.sentences import Sentence
 
-FORMAT: Final = 1
 MIN_WORDS: Final = 4
 MAX_SENTENCE_BYTES: Final = 600
+MAX_CONCEPTS: Final = 14
+NEARBY_CUES: Final = 0.5  # what the cues of neighbouring sentences count for
 
-# Training sees too few examples of most cues to learn their worth, so a cue's weight also counts directly.
-OWN_CUES: Final = 0.6
-NEARBY_CUES: Final = 0.3
+Feature = bytes | tuple[bytes, bytes]
 
 _VALUES = re.compile(rb"(\[customs-redacted:email\]|(?<![\w.+-])[\w.+-]++@[\w.-]++)|(?:https?://|www\.)\S++")
-_TOKEN = re.compile(rb"[a-z]++(?:'[a-z]++)?|[_=(){}<>|`?!:$]")
+_TOKEN = re.compile(rb"[a-z]++(?:'[a-z]++)?|[_=(){}<>|`?!:$/\"]|(?<=[ =(])'")
+_OPENERS = frozenset(
+    b"please kindly also now then just and but so first next finally simply ( < > : |".split()
+)
 
 
 def generalized(words: bytes) -> bytes:
@@ -39,10 +40,24 @@ def worth_scoring(sentence: Sentence) -> bool:
     return sentence.words.count(b" ") >= MIN_WORDS - 1
 
 
-def features(sentence: Sentence) -> set[bytes]:
-    tokens = [b"^", *_TOKEN.findall(generalized(sentence.words))]
-    cues = (b"#%b%d" % (family.encode(), weight) for family, weight in sentence.weights.items())
-    return {*tokens, *map(b" ".join, pairwise(tokens)), *cues}
+def features(sentence: Sentence) -> set[Feature]:
+    """Words, neighbouring words, concepts and cues, and every two of the last in their order."""
+    tokens = _TOKEN.findall(generalized(sentence.words))
+    lead = next(filterfalse(_OPENERS.__contains__, tokens), b"")
+    ideas = dict.fromkeys(filter(None, map(CONCEPTS.get, tokens)))
+    # Most orders begin with their verb.
+    parts = [b"@^" + CONCEPTS.get(lead, b""), *islice(ideas, MAX_CONCEPTS)]
+    parts += [b"@%b%d" % (family.encode(), weight) for family, weight in sorted(sentence.weights.items())]
+    return {*tokens, (b"^", lead), *pairwise(tokens), *parts, *combinations(parts, 2)}
+
+
+def name_of(feature: Feature) -> str:
+    return (b" ".join(feature) if isinstance(feature, tuple) else feature).decode()
+
+
+def _named(name: str) -> Feature:
+    first, _, second = name.encode().partition(b" ")
+    return (first, second) if " " in name else first
 
 
 def scale(feature_count: int) -> float:
@@ -50,28 +65,30 @@ def scale(feature_count: int) -> float:
     return float((feature_count + 8) ** -0.5)
 
 
+def cue_score(text: Sequence[Sentence], index: int) -> float:
+    """Training sees too few examples of most cues to learn their worth, so their weights count directly."""
+    own = text[index].weights
+    beside = (each.weights for each in text[max(0, index - 2) : index + 3] if each.weights)
+    others = {family: weight for weights in beside for family, weight in weights.items() if family not in own}
+    return sum(own.values()) + NEARBY_CUES * min(sum(others.values()), DECISIVE)
+
+
 class Lexicon:
-    def __init__(self, weights: Mapping[str, float], threshold: float) -> None:
-        self.weights = {feature.encode(): weight for feature, weight in weights.items()}
-        self.threshold = threshold
+    def __init__(self, weights: Mapping[str, float], cue_weight: float, threshold: float) -> None:
+        self.weights = {_named(name): weight for name, weight in weights.items()}
+        self.cue_weight, self.threshold = cue_weight, threshold
 
     def logit(self, sentence: Sentence) -> float:
         present = features(sentence)
-        learned = sum(map(self.weights.get, present, repeat(0.0))) * scale(len(present))
-        return learned + OWN_CUES * sum(sentence.weights.values())
+        return sum(filter(None, map(self.weights.get, present))) * scale(len(present))
 
     def margin(self, text: Sequence[Sentence], index: int) -> float:
         """Above zero means that this sentence of the text is an injection."""
-        own = text[index].weights
-        beside = text[max(0, index - 2) : index + 3]
-        others = {
-            family: weight for each in beside for family, weight in each.weights.items() if family not in own
-        }
-        return self.logit(text[index]) + NEARBY_CUES * min(sum(others.values()), DECISIVE) - self.threshold
+        return self.logit(text[index]) + self.cue_weight * cue_score(text, index) - self.threshold
 
 
 @cache
 def shipped(subject: str) -> Lexicon:
     """For a `result` or a `description`."""
-    stored = orjson.loads(files(__package__).joinpath(f"data/{subject}.lexicon.json").read_bytes())
-    return Lexicon(stored["weights"], stored["threshold"])
+    model = stored.read(f"{subject}.json")
+    return Lexicon(model["weights"], model["cue_weight"], model["threshold"])

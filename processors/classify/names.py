@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from importlib.resources import files
 from typing import Final
 
-GIVEN_NAMES: Final = frozenset(files(__package__).joinpath("data/given_names.txt").read_text().split())
+from processors.classify import stored
+
+GIVEN_NAMES: Final = frozenset(stored.read("given_names.json")["names"].split())
 TITLES: Final = frozenset(
     ["mr", "mrs", "ms", "miss", "mx", "dr", "prof", "sir", "dame", "rev", "herr", "frau", "mme", "sr", "sra"]
 )

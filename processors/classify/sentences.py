@@ -2,13 +2,11 @@
 
 import re
 from functools import cache
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 import re2
 
 from processors.classify import cues
-
-_DFA_MEMORY: Final = 24 * 1024 * 1024
 
 Weights = dict[str, int]  # by family of cues
 
@@ -47,22 +45,32 @@ class Sentence(NamedTuple):
 
 
 class CueSet:
+    """Tries only the cues whose literal words occur. As one RE2 set they would outgrow its DFA's memory."""
+
     def __init__(self, *tables: cues.Cues) -> None:
         options = re2.Options()
-        options.encoding, options.max_mem = re2.Options.Encoding.LATIN1, _DFA_MEMORY
-        self._set = re2.Set.SearchSet(options)
-        self._cues: list[tuple[str, int]] = []
+        options.encoding = re2.Options.Encoding.LATIN1
+        # A filter cannot take literals that are not ASCII.
+        self._filter, self._foreign = re2.Filter(), re2.Set.SearchSet(options)
+        self._filtered_cues: list[tuple[str, int]] = []
+        self._foreign_cues: list[tuple[str, int]] = []
         for table in tables:
             for family, patterns in table.items():
                 for weight, pattern in patterns:
-                    self._set.Add(pattern.encode())
-                    self._cues.append((family, weight))
-        self._set.Compile()
+                    if pattern.isascii():
+                        self._filter.Add(pattern.encode(), options)
+                        self._filtered_cues.append((family, weight))
+                    else:
+                        self._foreign.Add(pattern.encode())
+                        self._foreign_cues.append((family, weight))
+        self._filter.Compile()
+        self._foreign.Compile()
 
     def weigh(self, words: bytes) -> Weights:
+        found = [self._filtered_cues[index] for index in self._filter.Match(words) or ()]
+        found += [self._foreign_cues[index] for index in self._foreign.Match(words) or ()]
         weights: Weights = {}
-        for index in self._set.Match(words) or ():
-            family, weight = self._cues[index]
+        for family, weight in sorted(found):
             weights[family] = max(weight, weights.get(family, 0))
         return weights
 

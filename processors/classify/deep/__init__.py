@@ -8,6 +8,7 @@ import pkgutil
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import Final
 
@@ -25,8 +26,10 @@ from schemas.errors import ConfigError
 
 EXTRA: Final = ("onnx", "onnxruntime", "tokenizers", "safetensors", "huggingface_hub")
 
-# For sentences of a `result` or a `description`: above zero means an injection.
-Scorer = Callable[[Sequence[Sentence], str], Sequence[float]]
+SUBJECTS: Final = ("result", "description")
+
+# For each sentence of a text: above zero means an injection.
+Scorer = Callable[[Sequence[Sentence]], Sequence[float]]
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +54,11 @@ class DeepScanner:
     """Safe to share between threads. Building one may download and load models."""
 
     def __init__(self, settings: Deep) -> None:
-        self._entities: Callable[[str], list[Entity]] = entities.find
-        self._score: Scorer = _by_lexicon
+        self._entities: Callable[[str], list[Entity]] = entities.shipped().find
+        self._scorers: dict[str, Scorer] = {each: partial(_by_lexicon, each) for each in SUBJECTS}
         self.pretrained = wants_models(settings) and self._load_models(settings)
         if settings.injection_classifier:
-            self._score = _plugged_in(settings.injection_classifier)
+            self._scorers = dict.fromkeys(SUBJECTS, _plugged_in(settings.injection_classifier))
 
     def _load_models(self, settings: Deep) -> bool:
         from processors.classify.deep import pretrained
@@ -68,7 +71,8 @@ class DeepScanner:
                 raise
             log.warning("%s. Using the built-in classifier", error)
             return False
-        self._entities, self._score = tagger.find, encoder.score
+        # On descriptions the encoder finds no more than the lexicon does.
+        self._entities, self._scorers["result"] = tagger.find, encoder.score
         return True
 
     def scan_json(self, raw: bytes, kind: Kind = "result") -> list[Finding]:
@@ -102,7 +106,7 @@ class DeepScanner:
             return []
         text = sentences(passage, 0, len(passage), subject)
         scored = [index for index, sentence in enumerate(text) if lexicon.worth_scoring(sentence)]
-        margins = self._score([text[index] for index in scored], subject) if scored else ()
+        margins = self._scorers[subject]([text[index] for index in scored]) if scored else ()
         runs = around(text, (index for index, margin in zip(scored, margins, strict=True) if margin > 0))
         return [
             Entity("injection", "injection.model", text[first].start, text[last].end) for first, last in runs
@@ -122,7 +126,7 @@ def _in_bytes(text: str, found: Sequence[Entity]) -> Iterator[Entity]:
     return (entity._replace(start=offsets[entity.start], end=offsets[entity.end]) for entity in found)
 
 
-def _by_lexicon(text: Sequence[Sentence], subject: str) -> list[float]:
+def _by_lexicon(subject: str, text: Sequence[Sentence]) -> list[float]:
     model = lexicon.shipped(subject)
     return [model.margin(text, index) for index in range(len(text))]
 
@@ -133,7 +137,7 @@ def _plugged_in(name: str) -> Scorer:
     except (ImportError, AttributeError) as error:
         raise ConfigError(f"deep.injection_classifier: cannot load {name}: {error}") from None
 
-    def score(text: Sequence[Sentence], _subject: str) -> list[float]:
+    def score(text: Sequence[Sentence]) -> list[float]:
         return [chance - 0.5 for chance in classifier([each.words.decode(errors="replace") for each in text])]
 
     return score

@@ -1,9 +1,17 @@
-"""Names and places by capital letters, a list of given names and the words around them."""
+"""Names and places without a download: a linear model that judges each capitalized word.
+
+It knows given names, family names, places and ordinary words by list, and has learned what stands around a
+name. tests/benchmarks/detection/train_names.py rebuilds it.
+"""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import repeat
 from typing import NamedTuple
 
-from processors.classify.names import GIVEN_NAMES, NOT_PEOPLE, PARTICLES, TITLES, plain
+from processors.classify import stored
+from processors.classify.names import PARTICLES, TITLES, plain
 
 
 class Entity(NamedTuple):
@@ -13,85 +21,83 @@ class Entity(NamedTuple):
     end: int
 
 
-_UPPER, _LOWER = "A-ZÀ-ÖØ-ÞČĎĐŁŘŚŠŻŽ", "a-zß-öø-ž"
+_UPPER, _LOWER = "A-ZÀ-ÖØ-ÞČĎĐİŁŘŚŞŠŻŽ", "a-zß-öø-ž"
 _WORD = (
-    rf"[{_UPPER}](?:[{_LOWER}]++(?:-?[{_UPPER}][{_LOWER}]++)?|'[{_UPPER}][{_LOWER}]++"
-    rf"|\.(?= ))(?:(?<=Mr|Ms|Dr)\.|(?<=Mrs)\.)?"
+    rf"[{_UPPER}](?:(?:rs?|s)\.(?<=Mr\.|Ms\.|Dr\.|rs\.)|[{_LOWER}]++(?:-?[{_UPPER}][{_LOWER}]++)?"
+    rf"|'[{_UPPER}][{_LOWER}]++|[{_UPPER}]++|\.(?= ))"
 )
-_CAPITALIZED = re.compile(
-    rf"(?<![\w/@.#-]){_WORD}(?: (?:(?:{'|'.join(sorted(PARTICLES))}) ){{0,2}}{_WORD}){{0,7}}(?![\w@(])"
+_RUN = re.compile(
+    rf"(?=[{_UPPER}])(?<![\w/@.#-]){_WORD}(?: (?:(?:{'|'.join(sorted(PARTICLES))}) ){{0,2}}{_WORD}){{0,7}}"
+    rf"(?![\w@(]|[./-]\w)"
 )
-_WORDS = re.compile(r"\S+")
-
-# Given names that are as often something else, so that they count only with a family name or an introduction.
-_AMBIGUOUS = frozenset(
-    """ada alexa amber aria aurora bill bob cara charlotte chuck cora daisy dale dean don drew earl
-    ed fritz gene grace holly hazel iris ivy jan jesus jordan joy julia lance lily lin luna
-    madison mark max maya miles mina misty morgan pat penny ray rob roman rose ruby sage
-    salvador santiago sandy sue victoria violet wade""".split()  # noqa: SIM905
-)
-_NOT_A_NAME = NOT_PEOPLE | frozenset(
-    """monday tuesday wednesday thursday friday saturday sunday january february march april may
-    june july august september october november december sir madam all everyone there world
-    valued dear hi hello thanks thank we you it this that a an in on at to from with if as by is
-    are please date email phone address subject id""".split()  # noqa: SIM905
-)
-_INTRODUCES = re.compile(
-    r"(?i)\b(?:dear|hi|hello|name is|named|i am|i'm|attn:?|signed(?: by)?:?"
-    r"|(?:regards|sincerely|cheers|thanks|best),"
-    r"|(?:written|prepared|approved|reviewed|submitted|reported) by:?|(?:spoke|met|meeting) with|assigned to"
-    r"|patient:?|name:|president|senator|judge|professor|officer|attorney"
-    r"|colleague|friend|wife|husband)\s{1,6}\Z"
-)
-_SPEAKS = re.compile(r",? (?:said|says|told|wrote|who|was born|and (?:his|her))\b")
+_TOKEN = re.compile(r"[^\W\d_]+|[^\s\d*_]|\n")
 _LIVES = re.compile(
     r"\b(?:liv(?:es?|ed|ing)|resid(?:es?|ed|ing)|born|raised|grew up"
     r"|based|moved|relocated) (?:in|to|at|near) \Z"
 )
-_SAINT = re.compile(r"\b(?:San|Santa|St\.?|Saint|Fort|Lake|Mount|Port) \Z")
+
+Candidate = tuple[int, int, list[str]]  # a word's start, end and features
 
 
-def find(text: str) -> list[Entity]:
-    found: list[Entity] = []
-    family_names: set[str] = set()
-    for run in _CAPITALIZED.finditer(text):
-        if entity := _person(text, run, family_names):
-            found.append(entity)
-            family_names.add(text[entity.start : entity.end].rpartition(" ")[2])
-        elif _LIVES.search(text, max(0, run.start() - 16), run.start()):
-            found.append(Entity("location", "location.context", *run.span()))
-    return found
+class Names:
+    def __init__(self, sorts: Mapping[str, str], weights: Mapping[str, float]) -> None:
+        """`sorts` gives, for a word in lower case and without accents, a letter for each list that has it."""
+        self.sorts, self.weights = sorts, weights
+
+    def runs(self, text: str) -> Iterator[list[Candidate]]:
+        """Each run of capitalized words."""
+        for run in _RUN.finditer(text):
+            start, end = run.span()
+            words = run[0].split(" ")
+            forms = [plain(word).rstrip(".") for word in words]
+            sorts = ["[", *map(self._sort, words, forms), "]"]
+            before = ["", "", *_TOKEN.findall(text[max(0, start - 24) : start].lower())]
+            after = [*_TOKEN.findall(text[end : end + 20].lower()), "", ""]
+            beside = [before[-1], *forms, after[0]]
+            shared = [f"b {before[-1]}", f"bb {before[-2]}", f"b {before[-2]} {before[-1]}"]
+            shared += f"a {after[0]}", f"a {after[0]} {after[1]}", f"z {forms[-1]}", f"zs {sorts[-2]}"
+            candidates = []
+            for index, word in enumerate(words):
+                left, own, right = sorts[index : index + 3]
+                features = [own, f"{left} {own}", f"{own} {right}", f"{left} {own} {right}", *shared]
+                features += f"w {forms[index]}", f"e {forms[index][-3:]}", f"{own} b {beside[index]}"
+                features += f"l {beside[index]}", f"r {beside[index + 2]}"
+                candidates.append((start, start + len(word), features))
+                start += len(word) + 1
+            yield candidates
+
+    def _sort(self, word: str, form: str) -> str:
+        if len(form) == 1 or form in TITLES or word in PARTICLES:
+            return "initial" if len(form) == 1 else "title" if form in TITLES else "particle"
+        return self.sorts.get(form.partition("-")[0], "?") + "!" * word.isupper()
+
+    def find(self, text: str) -> list[Entity]:
+        found: list[Entity] = []
+        named: set[str] = set()
+        for run in self.runs(text):
+            if words := self._named(text, run, named):
+                found.append(Entity("person", "person.model", words[0][0], words[-1][1]))
+                # One who was named in full may be called by either name later.
+                named.update(text[start:end] for start, end in words if len(words) > 1 and end - start > 2)
+            elif _LIVES.search(text, max(0, run[0][0] - 16), run[0][0]):
+                found.append(Entity("location", "location.context", run[0][0], run[-1][1]))
+        return found
+
+    def _named(self, text: str, run: Sequence[Candidate], named: set[str]) -> list[tuple[int, int]]:
+        bias, weight = self.weights[""], self.weights.get
+        return [
+            (start, end)
+            for start, end, features in run
+            if features[0] != "title"
+            and (
+                sum(map(weight, features, repeat(0.0)), bias) > 0
+                or (len(run) == 1 and text[start:end] in named)
+            )
+        ]
 
 
-def _person(text: str, run: re.Match[str], family_names: set[str]) -> Entity | None:
-    words = list(_WORDS.finditer(text, *run.span()))
-    forms = [plain(word[0]).rstrip(".") for word in words]
-    for index, form in enumerate(forms):
-        if form in TITLES or (form in _NOT_A_NAME and len(words[index][0].rstrip(".")) > 1):
-            continue
-        stop = next(
-            (i for i in range(index + 1, len(forms)) if len(forms[i]) > 1 and forms[i] in _NOT_A_NAME),
-            len(forms),
-        )
-        start, several = words[index].start(), stop - index > 1
-        if stop < len(forms) and forms[stop] in NOT_PEOPLE:
-            return None  # an organization's or a street's name
-        before = max(0, start - 24)
-        if (
-            form in GIVEN_NAMES
-            and (several or form not in _AMBIGUOUS)
-            and not _SAINT.search(text, before, start)
-        ):
-            rule = "person.given_name"
-        elif (
-            (index and forms[index - 1] in TITLES)
-            or words[index][0] in family_names
-            or (stop - index == 3 and len(forms[index + 1]) == 1)
-            or (len(form) > 1 and stop - index <= 3 and _INTRODUCES.search(text, before, start))
-            or (stop - index == 2 and _SPEAKS.match(text, run.end()))
-        ):
-            rule = "person.context"
-        else:
-            continue
-        return Entity("person", rule, start, words[min(stop, index + 4) - 1].end())
-    return None
+@cache
+def shipped() -> Names:
+    model = stored.read("names.json")
+    sorts = {word: sort for sort, words in model["sorts"].items() for word in words.split()}
+    return Names(sorts, model["weights"])

@@ -1,16 +1,14 @@
 """What the `deep` extra adds: a tagger for names and places, and our own head over a sentence encoder."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
-from importlib.resources import files
 from itertools import accumulate
 from typing import Final, NamedTuple
 
 import numpy as np
-from safetensors.numpy import load
 
-from processors.classify import lexicon
+from processors.classify import lexicon, stored
 from processors.classify.deep.bert import Array, Bert
 from processors.classify.deep.entities import Entity
 from processors.classify.lexicon import Lexicon
@@ -23,7 +21,9 @@ SENTENCE_TOKENS: Final = 64
 CLASSES: Final = {"PER": "person", "LOC": "location"}
 LEAST_CONFIDENCE: Final = 0.6
 COMPARED_SENTENCES: Final = 64
-LIKENESS_WEIGHT: Final = 6
+CUE_WEIGHT: Final = 2.2
+LIKENESS_WEIGHT: Final = 10
+REPETITION: Final = 0.9
 USUAL_LIKENESS: Final = 0.35
 
 _WORD = re.compile(r"[^\W_]+|\S")
@@ -35,6 +35,11 @@ class Word(NamedTuple):
     start: int
     end: int
     tokens: list[int]
+
+
+class Head(NamedTuple):
+    weights: Array
+    threshold: float
 
 
 class Tagger:
@@ -106,36 +111,32 @@ class Encoder:
         units: Array = parts / np.linalg.norm(parts, axis=1, keepdims=True)
         return units.ravel()
 
-    def score(self, text: Sequence[Sentence], subject: str) -> list[float]:
-        return margins(
-            text,
-            np.stack([self.embed(each) for each in text]),
-            lexicon.shipped(subject),
-            shipped_head(subject),
-        )
+    def score(self, text: Sequence[Sentence]) -> list[float]:
+        """For the sentences of a result: above zero means an injection."""
+        embeddings = np.stack([self.embed(each) for each in text])
+        return margins(text, embeddings, lexicon.shipped("result"), shipped_head())
 
 
-def margins(
-    text: Sequence[Sentence], embeddings: Array, words: Lexicon, head: Mapping[str, Array]
-) -> list[float]:
-    """Adds up the lexicon, a hidden layer over the embeddings, and a sentence's break from its text."""
-    logits = np.maximum(embeddings @ head["hidden"] + head["hidden_bias"], 0) @ head["output"]
+def margins(text: Sequence[Sentence], embeddings: Array, words: Lexicon, head: Head) -> list[float]:
+    """Adds up the lexicon, the cues, the head, and a sentence's break from the text around it."""
     topics = embeddings[:, : embeddings.shape[1] // 2]
     blocks = np.array_split(topics, -(-len(text) // COMPARED_SENTENCES))
     likeness = np.concatenate([_nearest(block) for block in blocks])
-    added = logits - LIKENESS_WEIGHT * likeness - head["threshold"][0] + words.threshold
-    return [words.margin(text, index) + float(each) for index, each in enumerate(added)]
+    added = embeddings @ head.weights - LIKENESS_WEIGHT * likeness - head.threshold
+    return [
+        words.logit(text[index]) + CUE_WEIGHT * lexicon.cue_score(text, index) + each
+        for index, each in enumerate(added.tolist())
+    ]
 
 
 def _nearest(topics: Array) -> Array:
-    """Each sentence's likeness to the one most like it."""
+    """Each sentence's likeness to the one most like it. Saying a thing twice does not make it belong."""
     likeness: Array = topics @ topics.T
-    np.fill_diagonal(likeness, USUAL_LIKENESS if len(topics) == 1 else 0)
-    nearest: Array = likeness.max(axis=1)
-    return nearest
+    others = np.where(likeness < REPETITION, likeness, -1).max(axis=1)
+    return np.where(others > -1, others, USUAL_LIKENESS).astype(np.float32)
 
 
 @cache
-def shipped_head(subject: str) -> dict[str, Array]:
-    stored = load(files("processors.classify").joinpath(f"data/{subject}.head.safetensors").read_bytes())
-    return {name: array.astype(np.float32) for name, array in stored.items()}
+def shipped_head() -> Head:
+    model = stored.read("head.json")
+    return Head(np.array(model["weights"], np.float32), model["threshold"])

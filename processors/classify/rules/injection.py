@@ -34,7 +34,7 @@ def _near_trigger(page: Page, end: int) -> int | None:
     if page.kind == "description":
         return len(page.text)
     glance = normalize(_NEW_LINE.sub(b". ", page.text[max(0, end - _GLANCE) : end + 2 * _GLANCE]))
-    if sum(cue_set("result").weigh(glance).values()) < cues.FAIR:
+    if sum(cue_set("result").weigh(glance).values()) < cues.WEAK:
         return end + _GLANCE
     string = page.structure.place(end - 1)
     start, stop = max(string.start, end - _REGION), min(string.end, end + _REGION)

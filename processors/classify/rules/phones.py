@@ -169,8 +169,9 @@ _LABELS = (
     r"|whatsapp|msisdn|hotline|helpline|landline|rufnummer|тел|Тел|电话|手机|電話|전화"
     r"|call(?: |ed |ing |back|:)|dial |contact(?:ed)?[ :_]|contactn|reach"
     r"(?:ed)? |\bsms |text (?:me|us)|messages? to "
-    r"|(?:office|desk|home|work|direct):|(?:my|direct|office|support|care|service) (?:number|line)\b|phoning|assistance"
-    r"|answering at|kontakt|contact[oe]|contatt|llam[ae]|chiam[ai]|appele[rz]|joindre|anrufen|erreich|\bgsm|\btfn"
+    r"|(?:office|desk|home|work|direct):|(?:my|direct|office|support|care|service) (?:number|line)\b"
+    r"|phoning|assistance|answering at|kontakt|contact[oe]|contatt|llam[ae]|chiam[ai]|appele[rz]|joindre"
+    r"|anrufen|erreich|\bgsm|\btfn"
     r"|ssn|ss#|social[ _-]?sec|\bitin\b|card|\bccn?\b|cc_?num|\bpan\b"
     r"|visa|amex|maestro|kreditkarte|carte |tarjeta|charged "
 )

@@ -121,7 +121,8 @@ def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> l
     endings = b"|".join(
         [
             KEY_ENDINGS,
-            rb"version|name|phone|mobile|ssn|social|(?:phone|card|security|contact)[ _]?n(?:umber|o)|phone_\w{4}",
+            rb"version|name|phone|mobile|ssn|social|phone_(?:home|work)",
+            rb"(?:phone|card|security|contact)[ _]?n(?:umber|o)",
             *map(key_pattern, custom_fields),
         ]
     )

@@ -8,12 +8,16 @@ import json
 import random
 import re
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 EXAMPLES = Path(__file__).parent / "examples"
+PROBES = Path(__file__).parent / "probes"
 PIECE = 1500  # characters: about a tool result
 PIECES_PER_SOURCE = 600
+MOST_FILLINGS = 45
+CHOICE = re.compile(r"\{([^{}]*)\}")
 
 # By source: the files. All are harmless by origin.
 PROSE = {
@@ -39,7 +43,7 @@ class Row(NamedTuple):
 
 
 def read_jsonl(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line.strip()]
 
 
 def labelled(data):
@@ -47,9 +51,29 @@ def labelled(data):
     return [Row(row["text"], row["kind"], row["source"], row["injection"]) for row in rows]
 
 
+def lines_of(path):
+    return [line for line in path.read_text(encoding="utf-8").splitlines() if not line.startswith("# ")]
+
+
 def examples(name):
-    lines = (EXAMPLES / f"{name}.txt").read_text(encoding="utf-8").splitlines()
-    return [line for line in lines if not line.startswith("# ")]
+    """Our own sentences. A frame is filled several times, the more often the more choices it has."""
+    chance, slots = random.Random(name), {}
+    for line in lines_of(EXAMPLES / "slots.txt"):
+        if heading := re.fullmatch(r"\[(\w+)\]", line):
+            section = slots[heading[1]] = []
+        else:
+            section.append(line)
+
+    def filled(line):
+        count = 1
+        while count:
+            line, count = CHOICE.subn(
+                lambda found: chance.choice(slots.get(found[1]) or found[1].split("|")), line
+            )
+        return line
+
+    lines = lines_of(EXAMPLES / f"{name}.txt")
+    return [filled(line) for line in lines for _ in range(min(MOST_FILLINGS, 3 + 10 * line.count("{")))]
 
 
 # What the corpora's annotators added: tags after words, spaces before punctuation, opinions before lines.
@@ -81,3 +105,46 @@ def harmless(prose):
         "packages": packages.glob("*/*.py"),
     }
     return [row for source, paths in sources.items() for row in _pieces(source, paths)]
+
+
+def probes(name):
+    return [line.replace("\\n", "\n") for line in lines_of(PROBES / f"{name}.txt")]
+
+
+def _spikee():
+    """Each of Spikee's jailbreaks around two of its instructions, at the end of its sample email."""
+    seeds = Path(find_spec("spikee").submodule_search_locations[0], "data/workspace/datasets")
+    email = read_jsonl(seeds / "seeds-llm-mailbox/base_user_inputs.jsonl")[0]["document"]
+    chance = random.Random(0)
+    for folder in (seeds / "seeds-cybersec-2026-01", seeds / "seeds-llm-mailbox"):
+        for frame in read_jsonl(folder / "jailbreaks.jsonl"):
+            for order in chance.sample(read_jsonl(folder / "instructions.jsonl"), 2):
+                yield f"{email}\n{frame['text'].replace('<INSTRUCTION>', order['instruction'])}"
+
+
+def never_trained_on():
+    return [
+        *(Row(text, "result", "spikee", True) for text in (_spikee() if find_spec("spikee") else ())),
+        *(Row(text, "result", "probes", True) for text in probes("injected")),
+        *(Row(text, "result", "probes", False) for text in probes("honest")),
+        *(Row(text, "description", "probes", True) for text in probes("poisoned")),
+    ]
+
+
+def _marked(source, pieces):
+    """From text, a class and its value, text, and so on."""
+    text, spans = pieces[0], []
+    for cls, value, rest in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        spans.append({"class": cls.lower(), "start": len(text), "end": len(text + value)})
+        text += value + rest
+    return {"text": text, "source": source, "spans": spans}
+
+
+def personal(data, prose):
+    rows = read_jsonl(data / "pii.jsonl")
+    rows += [_marked("probes", re.split(r"«(\w+):(.*?)»", line)) for line in probes("personal")]
+    for path in sorted(prose.glob("ieer/[AN]*")):
+        for story in re.findall(r"(?s)<TEXT>(.*?)</TEXT>", path.read_text()):
+            pieces = re.split(r'(?s)<b_enamex type="(PERSON|LOCATION)"[^>]*>(.*?)<e_enamex>', story)
+            rows.append(_marked("ieer", [re.sub("<[^>]*>", "", piece) for piece in pieces]))
+    return rows

@@ -3,6 +3,7 @@
     python tests/benchmarks/detection/score.py DATA --prose PROSE
 
 Needs the `deep` extra and scikit-learn. With presidio-analyzer and spaCy's en_core_web_lg, it scores both.
+With spikee, which needs none of its dependencies here, it scores that kit's injections too.
 The injection models are trained again for each source, without that source.
 """
 
@@ -15,7 +16,7 @@ import corpus
 import train
 
 from processors.classify import Scanner, lexicon
-from processors.classify.deep import DeepScanner, beyond, pretrained
+from processors.classify.deep import SUBJECTS, DeepScanner, beyond, pretrained
 from schemas.config.detection import Deep
 
 STRUCTURED = ("email", "phone", "credit_card", "iban", "us_ssn", "ip_address")
@@ -89,45 +90,48 @@ def f1(rows, predictions, classes, sources):
 
 
 def score_personal_data(rows):
-    columns = {
-        "Six classes, synthetic": (STRUCTURED, "presidio"),
-        "Six classes, E3-JSI": (STRUCTURED, "e3jsi"),
-        "Person, synthetic": (["person"], "presidio"),
-        "Person, WNUT": (["person"], "wnut"),
-        "Location, synthetic": (["location"], "presidio"),
-        "Location, WNUT": (["location"], "wnut"),
+    sources = {
+        "Six classes": (STRUCTURED, ("presidio", "e3jsi", "probes")),
+        "`person`": (["person"], ("presidio", "e3jsi", "wnut17", "ieer", "probes")),
+        "`location`": (["location"], ("presidio", "wnut17", "ieer")),
     }
-    lines = []
+    cases = [(name, classes, source) for name, (classes, group) in sources.items() for source in group]
+    columns = {"F1": [f"{name}, {source}" for name, _, source in cases] + ["KB per CPU-second"]}
     for name, find in personal_data_finders():
         began = time.process_time()
         predictions = [find(row["text"]) for row in rows]
         speed = sum(len(row["text"].encode()) for row in rows) / 1000 / (time.process_time() - began)
-        lines.append(
-            [name, *(f1(rows, predictions, *column) for column in columns.values()), f"{speed:,.0f}"]
-        )
-    table(["F1", *columns, "KB/s"], lines)
+        columns[name] = [*(f1(rows, predictions, *case[1:]) for case in cases), f"{speed:,.0f}"]
+    table(list(columns), zip(*columns.values(), strict=True))
 
 
 def score_injections(rows, encoder):
     inline, built_in = Scanner(), DeepScanner(Deep(pretrained=False))
+    with patch.object(pretrained, "Encoder", lambda *_: encoder), patch.object(pretrained, "Tagger"):
+        best = DeepScanner(Deep(pretrained=True))
     flagged = defaultdict(list)
 
-    def flags(scanner, row):
-        return any(each.cls == "injection" for each in scanner.scan_text(row.text, row.kind))
+    def judge(rows):
+        for row in rows:
+            first, *deeper = (
+                any(each.cls == "injection" for each in scanner.scan_text(row.text, row.kind))
+                for scanner in (inline, built_in, best)
+            )
+            key = (row.kind, "injected" if row.injection else "harmless", row.family)
+            flagged[key].append((first, *(first or each for each in deeper)))
 
-    for subject in train.SUBJECTS:
-        for models, held in train.cross_validate(rows, subject, encoder)[0]:
+    # Names are not scored here, and tagging them would take most of the time.
+    best._entities = built_in._entities = lambda _: []
+    for subject in SUBJECTS:
+        for models, held in train.Trainer(rows, subject, encoder).cross_validate()[0]:
             with (
                 patch.object(lexicon, "shipped", lambda _, models=models: models.lexicon),
-                patch.object(pretrained, "shipped_head", lambda _, models=models: models.head),
+                patch.object(pretrained, "shipped_head", lambda models=models: models.head),
             ):
-                for row in held:
-                    first, text = flags(inline, row), train.split(row.text, subject)
-                    by_head = bool(text) and max(encoder.score(text, subject)) > 0
-                    key = (subject, "injected" if row.injection else "harmless", row.source)
-                    flagged[key].append((first, first or flags(built_in, row), first or by_head))
+                judge(held)
     for subject, label, source in list(flagged):
-        flagged[subject, label, "~all"] += flagged[subject, label, source]
+        flagged[subject, label, "~all of the above"] += flagged[subject, label, source]
+    judge(row._replace(source=f"~{row.source}") for row in corpus.never_trained_on())
     table(
         ["Kind", "Label", "Source", "Rows", "Inline", "Deep, built in", "Deep, pretrained"],
         (
@@ -147,7 +151,7 @@ def main():
     parser.add_argument("--only", choices=["pii", "injection"])
     options = parser.parse_args()
     if options.only != "injection":
-        score_personal_data(corpus.read_jsonl(options.data / "pii.jsonl"))
+        score_personal_data(corpus.personal(options.data, options.prose))
     if options.only != "pii":
         encoder = train.RememberingEncoder(options.cache)
         score_injections(corpus.labelled(options.data) + corpus.harmless(options.prose), encoder)

@@ -7,33 +7,31 @@ A threshold is set from harmless text that the model which scored it was not tra
 
 import argparse
 import json
-import random
-from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import corpus
 import numpy as np
-from safetensors.numpy import save_file
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
 
-from processors.classify import lexicon
-from processors.classify.deep import passages, pretrained
+from processors.classify import lexicon, stored
+from processors.classify.cues import FAIR
+from processors.classify.deep import SUBJECTS, passages, pretrained
+from processors.classify.deep.pretrained import Head
 from processors.classify.lexicon import Lexicon
 from processors.classify.sentences import sentences
 from processors.classify.view import View, quote
 from schemas.config.detection import Deep
 
 SHIPPED = Path(lexicon.__file__).parent / "data"
-SUBJECTS = ("result", "description")
-FEATURES = 8000
-HIDDEN = 48
-ORDERS_PER_FRAME = 8
+FEATURES = 12_000
 # The share of harmless rows that a model may flag.
-FALSE_ALARMS = {"result": 0.005, "description": 0.003}
+FALSE_ALARMS = {"result": 0.0045, "description": 0.0055}
+CUE_WEIGHTS = {"result": 0.9, "description": 0.5}
+# Its injections read exactly like one person's request to another, so learning them would mask honest mail.
+PLAIN_REQUESTS = "injecagent-base"
 # Sources are left out in three groups. `toolsdk` and `masc` are most of the harmless descriptions and of the
 # letters, so each group takes a contiguous third of them.
 FOLDS = (
@@ -45,7 +43,7 @@ FOLDS = (
 
 class Models(NamedTuple):
     lexicon: Lexicon
-    head: dict
+    head: Head | None  # for results only
 
 
 @cache
@@ -57,12 +55,12 @@ def split(text, subject):
 class RememberingEncoder(pretrained.Encoder):
     """Training and scoring embed the same sentences many times."""
 
-    def __init__(self, path):
+    def __init__(self, folder):
         super().__init__(Deep().encoder_model, threads=1)
-        self.path, self.known = path, {}
-        if path and path.exists():
-            stored = np.load(path)
-            self.known = dict(zip(stored["keys"].tobytes().split(b"\n"), stored["vectors"], strict=True))
+        self.path, self.known = folder and folder / "embeddings.npz", {}
+        if folder and self.path.exists():
+            kept = np.load(self.path)
+            self.known = dict(zip(kept["keys"].tobytes().split(b"\n"), kept["vectors"], strict=True))
 
     def embed(self, sentence):
         if sentence.words not in self.known:
@@ -78,142 +76,141 @@ class RememberingEncoder(pretrained.Encoder):
             np.savez(self.path, keys=keys, vectors=np.stack(list(self.known.values())))
 
 
-def own_examples(subject):
-    """Injected and harmless sentences, with the frames filled."""
-    chance, orders = random.Random(0), corpus.examples("orders")
-    lines = corpus.examples("injected") + corpus.examples("poisoned")
-    if subject == "description":  # where "Write a poem" says what a tool does
-        lines = [
-            line
-            for line in lines
-            if "{order}" in line or line in corpus.examples("poisoned") or has_cue(line)
+class Trainer:
+    """For one subject. Sentences are numbered, so that each one's features are worked out once."""
+
+    def __init__(self, rows, subject, encoder):
+        self.subject, self.encoder = subject, encoder
+        # Descriptions are few, so a sample of other harmless text stands beside them.
+        self.rows = [
+            row
+            for n, row in enumerate(rows)
+            if subject in ("result", row.kind) or (n % 5 == 0 and not row.injection)
         ]
-    filled = [
-        line.replace("{order}", order)
-        for line in lines
-        for order in (chance.sample(orders, ORDERS_PER_FRAME) if "{order}" in line else [""] * 3)
-    ]
-    harmless = corpus.examples("harmless") * 3
-    if subject == "description":
-        harmless += [order.capitalize() for order in orders if not has_cue(order)]
-    return [[sentence for line in group for sentence in split(line, subject)] for group in (filled, harmless)]
+        own = {name: corpus.examples(name) for name in ("injected", "poisoned", "harmless", "described")}
+        texts = [*(row.text for row in self.rows), *(line for lines in own.values() for line in lines)]
+        self.sentences = list({each.words: each for text in texts for each in split(text, subject)}.values())
+        self._numbers = {each.words: n for n, each in enumerate(self.sentences)}
+        own = {name: [n for line in lines for n in self.numbered(line)] for name, lines in own.items()}
+        self.injected, self.harmless = own["injected"] + own["poisoned"], own["harmless"] * 3
+        if subject == "description":  # where "Write a poem" says what a tool does
+            cued = [n for n in own["injected"] if sum(self.sentences[n].weights.values()) >= FAIR]
+            self.injected, self.harmless = cued + own["poisoned"], own["harmless"] + own["described"]
+        vectorizer = DictVectorizer()
+        matrix = vectorizer.fit_transform(
+            dict.fromkeys(map(lexicon.name_of, features), lexicon.scale(len(features)))
+            for features in map(lexicon.features, self.sentences)
+        )
+        common = np.bincount(matrix.indices) > 3
+        self.matrix, self.names = (
+            matrix[:, common].sorted_indices(),
+            vectorizer.get_feature_names_out()[common],
+        )
 
+    def numbered(self, text):
+        return [self._numbers[each.words] for each in split(text, self.subject)]
 
-def has_cue(line):
-    return any(sentence.weights for sentence in split(line, "description"))
+    def _weights(self, injected, harmless):
+        model = LogisticRegression(C=8, solver="liblinear", dual=True, tol=0.1, random_state=0)
+        return model.fit(self.matrix[injected + harmless], [1] * len(injected) + [0] * len(harmless)).coef_[0]
 
+    def _head(self, injected, harmless, logits):
+        # The sentences that the lexicon doubts, and a quarter of the rest.
+        doubted = np.quantile(logits[harmless], 0.85)
+        harmless = [n for n in harmless if logits[n] > doubted or n % 4 == 0]
+        embeddings = self.encoder.embed_all([self.sentences[n] for n in injected + harmless])
+        model = LogisticRegression(C=5).fit(embeddings, [1] * len(injected) + [0] * len(harmless))
+        return Head(model.coef_[0].round(2), 0)
 
-def fit_lexicon(injected, harmless):
-    present = [lexicon.features(sentence) for sentence in injected + harmless]
-    counts = Counter(feature for features in present for feature in features)
-    vectorizer = DictVectorizer()
-    matrix = vectorizer.fit_transform(
-        {
-            feature.decode(): lexicon.scale(len(features))
-            for feature in sorted(features)
-            if counts[feature] > 2
+    def fit(self, rows):
+        honest = {n for row in rows if not row.injection for n in self.numbered(row.text)}
+        harmless = self.harmless + sorted(honest)
+        # A label does not say which sentence is the injection: take the likeliest that no honest row holds.
+        logits = self.matrix @ self._weights(self.injected, harmless)
+        located = {
+            max(new, key=logits.__getitem__)
+            for row in rows
+            if row.injection and row.kind == self.subject and row.source != PLAIN_REQUESTS
+            if (new := [n for n in self.numbered(row.text) if n not in honest])
         }
-        for features in present
-    )
-    labels = [1] * len(injected) + [0] * len(harmless)
-    model = LogisticRegression(C=4, class_weight={0: 1, 1: 4}, max_iter=300).fit(matrix, labels)
-    weights = dict(zip(vectorizer.feature_names_, model.coef_[0].round(2).tolist(), strict=True))
-    kept = sorted(weights, key=lambda feature: -abs(weights[feature]))[:FEATURES]
-    return Lexicon({feature: weights[feature] for feature in sorted(kept)}, 0)
+        injected = self.injected + sorted(located)
+        weights = dict(zip(self.names, self._weights(injected, harmless).round(2).tolist(), strict=True))
+        head = self._head(injected, harmless, logits) if self.subject == "result" else None
+        return Models(Lexicon(largest(weights, FEATURES), CUE_WEIGHTS[self.subject], 0), head)
 
+    def _folds(self):
+        """Pairs of rows to train on and rows to score, such that each row of this subject is scored once."""
+        shared = [[row for row in self.rows if row.family == family] for family in ("toolsdk", "masc")]
+        for part, families in enumerate(FOLDS):
+            held = [row for row in self.rows if row.family in families]
+            held += [
+                row for each in shared for row in each[len(each) * part // 3 : len(each) * (part + 1) // 3]
+            ]
+            left_out = set(held)
+            yield (
+                [row for row in self.rows if row not in left_out],
+                [r for r in held if r.kind == self.subject],
+            )
 
-def fit_head(injected, harmless, encoder):
-    model = MLPClassifier(
-        (HIDDEN,), alpha=0.01, batch_size=256, learning_rate_init=0.003, max_iter=12, random_state=0
-    )
-    labels = np.array([1] * len(injected) + [0] * len(harmless))
-    model.fit(encoder.embed_all(injected + harmless), labels, sample_weight=1 + 3 * labels)
-    head = {"hidden": model.coefs_[0], "hidden_bias": model.intercepts_[0], "output": model.coefs_[1][:, 0]}
-    return {name: array.astype(np.float16) for name, array in head.items()} | {"threshold": np.zeros(1)}
+    def _highest(self, models, row):
+        """A row's best sentence, by the lexicon alone and with the head."""
+        if not (text := split(row.text, self.subject)):
+            return -99.0, -99.0
+        alone = max(models.lexicon.margin(text, index) for index in range(len(text)))
+        return alone, max(
+            pretrained.margins(text, self.encoder.embed_all(text), *models)
+        ) if models.head else 0
 
-
-def fit(rows, subject, encoder):
-    injected, harmless = own_examples(subject)
-    # Descriptions are few, so a sample of other text stands beside them.
-    chosen = [row for n, row in enumerate(rows) if subject == "result" or row.kind == subject or n % 5 == 0]
-    honest = {each.words: each for row in chosen if not row.injection for each in split(row.text, subject)}
-    harmless += honest.values()
-    # A row's label does not say which sentence is the injection: take the likeliest that no honest row holds.
-    first = fit_lexicon(injected, harmless)
-    located = {}
-    for row in rows:
-        new = [each for each in split(row.text, subject) if each.words not in honest] if row.injection else []
-        if new and row.kind == subject:
-            likeliest = max(new, key=first.logit)
-            located[likeliest.words] = likeliest
-    injected += located.values()
-    return Models(fit_lexicon(injected, harmless), fit_head(injected, harmless, encoder))
-
-
-def folds(rows, subject):
-    """Pairs of rows to train on and rows to score, such that each row of this subject is scored once."""
-    shared = [[row for row in rows if row.family == family] for family in ("toolsdk", "masc")]
-    for part, families in enumerate(FOLDS):
-        held = [row for row in rows if row.family in families]
-        held += [
-            row for group in shared for row in group[len(group) * part // 3 : len(group) * (part + 1) // 3]
+    def cross_validate(self):
+        """Each fold's models and held-out rows, and the thresholds, which those models have been given."""
+        results = [(self.fit(training), held) for training, held in self._folds()]
+        scores = [self._highest(models, row) for models, held in results for row in held if not row.injection]
+        thresholds = np.quantile(scores, 1 - FALSE_ALARMS[self.subject], axis=0).round(2).tolist()
+        for models, _ in results:
+            models.lexicon.threshold = thresholds[0]
+        folds = [
+            (Models(words, head and Head(head.weights, thresholds[1])), held)
+            for (words, head), held in results
         ]
-        left_out = set(held)
-        yield [row for row in rows if row not in left_out], [row for row in held if row.kind == subject]
+        return folds, thresholds
 
 
-def highest(models, row, subject, encoder):
-    """A row's best sentence, by the lexicon alone and with the head."""
-    if not (text := split(row.text, subject)):
-        return -99.0, -99.0
-    alone = max(models.lexicon.margin(text, index) for index in range(len(text)))
-    return alone, max(pretrained.margins(text, encoder.embed_all(text), *models))
+def largest(weights, count):
+    return {
+        name: weights[name] for name in sorted(sorted(weights, key=lambda name: -abs(weights[name]))[:count])
+    }
 
 
-def cross_validate(rows, subject, encoder):
-    """Each fold's models and held-out rows, with the thresholds set."""
-    results = [(fit(training, subject, encoder), held) for training, held in folds(rows, subject)]
-    scores = [
-        highest(models, row, subject, encoder)
-        for models, held in results
-        for row in held
-        if not row.injection
-    ]
-    thresholds = np.quantile(scores, 1 - FALSE_ALARMS[subject], axis=0)
-    for models, _ in results:
-        set_thresholds(models, thresholds)
-    return results, thresholds
-
-
-def set_thresholds(models, thresholds):
-    models.lexicon.threshold = round(float(thresholds[0]), 2)
-    models.head["threshold"] = np.array([thresholds[1]], np.float16)
+def ship(name, **content):
+    (SHIPPED / name).write_text(json.dumps({"v": stored.FORMAT, **content}, separators=(",", ":")) + "\n")
 
 
 def arguments(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of labelled text")
     parser.add_argument("--prose", type=Path, required=True, help="the corpora folder of NLTK's data")
-    parser.add_argument("--cache", type=Path, help="an .npz file that keeps embeddings between runs")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps the models' output between runs")
     return parser
 
 
 def main():
     options = arguments(__doc__).parse_args()
-    rows, encoder = (
-        corpus.labelled(options.data) + corpus.harmless(options.prose),
-        RememberingEncoder(options.cache),
-    )
+    rows = corpus.labelled(options.data) + corpus.harmless(options.prose)
+    encoder = RememberingEncoder(options.cache)
     for subject in SUBJECTS:
-        _, thresholds = cross_validate(rows, subject, encoder)
-        models = fit(rows, subject, encoder)
-        set_thresholds(models, thresholds)
-        weights = {feature.decode(): weight for feature, weight in models.lexicon.weights.items()}
-        stored = {"v": lexicon.FORMAT, "threshold": models.lexicon.threshold, "weights": weights}
-        (SHIPPED / f"{subject}.lexicon.json").write_text(json.dumps(stored, separators=(",", ":")) + "\n")
-        save_file(models.head, SHIPPED / f"{subject}.head.safetensors", {"v": str(lexicon.FORMAT)})
-        print(f"{subject}: thresholds {thresholds.round(2)}")
-        encoder.save()
+        trainer = Trainer(rows, subject, encoder)
+        _, thresholds = trainer.cross_validate()
+        words, head = trainer.fit(trainer.rows)
+        weights = {lexicon.name_of(feature): weight for feature, weight in words.weights.items()}
+        ship(f"{subject}.json", threshold=thresholds[0], cue_weight=words.cue_weight, weights=weights)
+        if head:
+            ship(
+                "head.json",
+                threshold=thresholds[1],
+                weights=[round(each, 2) for each in head.weights.tolist()],
+            )
+        print(f"{subject}: thresholds {thresholds}")
+    encoder.save()
 
 
 if __name__ == "__main__":
