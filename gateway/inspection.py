@@ -13,7 +13,7 @@ from gateway.protocol.jsontext import Path, get
 from gateway.protocol.messages import META
 from gateway.refusal import over_limit
 from gateway.sealing import Seals
-from processors.classify import Finding, Kind, Scanner, TooManyFindings, fingerprint, marker, splice
+from processors.classify import Finding, Kind, Scanner, TooManyFindings, fingerprints, marker, splice
 from schemas.classes import MEDIA
 from schemas.config import Config
 from schemas.events import STRENGTH, Decision, Findings
@@ -62,7 +62,7 @@ class Inspection:
 class Inspector:
     def __init__(self, config: Config, fingerprint_key: bytes) -> None:
         self.scanner = Scanner(config.classes, config.limits.findings)
-        self._fingerprint = partial(fingerprint, fingerprint_key)
+        self._fingerprints = partial(fingerprints, fingerprint_key)
         self._max_findings = config.limits.findings
 
     def quote(self, text: str) -> str:
@@ -121,7 +121,7 @@ class Inspector:
             action = actions[cls, rule] = clearance.ruling(cls, rule).action
             restored = rule == _RESTORED and action == "pass"
             inspection.strengthen("modify" if restored else DECISIONS[action], cls)
-            prints = list(map(self._fingerprint, set(texts)))
+            prints = self._fingerprints(set(texts))
             inspection.findings.append(
                 {"cls": cls, "rule": rule, "action": action, "count": len(texts), "fingerprints": prints}
             )

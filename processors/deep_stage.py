@@ -9,7 +9,7 @@ from typing import Any, Final
 import orjson
 
 from infra.keys import Keys
-from processors.classify import Finding, Kind, fingerprint
+from processors.classify import Finding, Kind, fingerprints
 from processors.classify.deep import DeepScanner, wants_models
 from schemas import events
 from schemas.config import Config
@@ -108,7 +108,7 @@ class DeepStage:
                 "rule": rule,
                 "action": "pass",
                 "count": len(group),
-                "fingerprints": sorted({fingerprint(self._key, each.value) for each in group})[:MAX_LISTED],
+                "fingerprints": sorted({*fingerprints(self._key, {f.value for f in group})})[:MAX_LISTED],
                 "spans": _at_most(MAX_LISTED, [(points[each.start], points[each.end]) for each in group]),
             }
             for rule, group in by_rule.items()

@@ -5,8 +5,8 @@ A message is never parsed as a whole. `view` undoes the spellings that hide text
 The slower tier is `processors.classify.deep`, which this package does not import.
 """
 
-from processors.classify.finding import Finding, Kind, TooManyFindings, fingerprint
+from processors.classify.finding import Finding, Kind, TooManyFindings, fingerprint, fingerprints
 from processors.classify.masking import marker, splice
 from processors.classify.scanner import Scanner
 
-__all__ = ["Finding", "Kind", "Scanner", "TooManyFindings", "fingerprint", "marker", "splice"]
+__all__ = ["Finding", "Kind", "Scanner", "TooManyFindings", "fingerprint", "fingerprints", "marker", "splice"]

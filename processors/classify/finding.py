@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Literal, NamedTuple
@@ -40,19 +41,26 @@ def _keyed(key: bytes) -> blake2b:
     return blake2b(key=key, digest_size=_FINGERPRINT_BYTES)
 
 
+def fingerprints(key: bytes, values: Iterable[str]) -> list[str]:
+    """16 hex digits each, equal for spellings that differ in letter case, spacing or a number's grouping."""
+    fresh, digests = _keyed(key).copy, []
+    for value in values:
+        if value.isascii():
+            normal = value.encode().lower()
+        else:
+            normal = unicodedata.normalize("NFKC", value).casefold().encode(errors="surrogatepass")
+        if "@" in value and " " not in value:
+            normal = normal.strip()
+        elif (ungrouped := normal.translate(None, _PUNCTUATION)).isdigit() and len(ungrouped) >= 7:
+            # Without its dots, one IP address would equal another.
+            normal = normal if "." in value and _IPV4.match(normal) else ungrouped
+        else:
+            normal = ungrouped if _IBAN.match(ungrouped) else b" ".join(normal.split())
+        digest = fresh()
+        digest.update(normal)
+        digests.append(digest.hexdigest())
+    return digests
+
+
 def fingerprint(key: bytes, value: str) -> str:
-    """16 hex digits, equal for spellings that differ in letter case, spacing or a number's grouping."""
-    if value.isascii():
-        normal = value.encode().lower()
-    else:
-        normal = unicodedata.normalize("NFKC", value).casefold().encode(errors="surrogatepass")
-    if "@" in value and " " not in value:
-        normal = normal.strip()
-    elif (ungrouped := normal.translate(None, _PUNCTUATION)).isdigit() and len(ungrouped) >= 7:
-        # Without its dots, one IP address would equal another.
-        normal = normal if "." in value and _IPV4.match(normal) else ungrouped
-    else:
-        normal = ungrouped if _IBAN.match(ungrouped) else b" ".join(normal.split())
-    digest = _keyed(key).copy()
-    digest.update(normal)
-    return digest.hexdigest()
+    return fingerprints(key, (value,))[0]

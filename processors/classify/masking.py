@@ -51,9 +51,14 @@ def _spliced_blob(encoded: bytes, replacements: list[Replacement]) -> bytes:
     return base64.b64encode(text.encode(errors="surrogateescape"))
 
 
-def _by_start_longest_first(replacement: Replacement) -> int:
-    finding = replacement[0]
-    return (finding.start << 40) - finding.end
+def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
+    """By start, the longest first. They nearly always come that way, which is cheaper to see than to make."""
+    ordered, previous = list(replacements), -1
+    for finding, _ in ordered:
+        if finding[2] <= previous:
+            return sorted(ordered, key=lambda each: (each[0].start, -each[0].end))
+        previous = finding[2]
+    return ordered
 
 
 def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
@@ -62,12 +67,11 @@ def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
     Text is escaped for its place, and quoted where it replaces a number. Where findings overlap, all that
     they cover is removed; one that lies inside another leaves no replacement of its own.
     """
-    ordered = sorted(replacements, key=_by_start_longest_first)
     pieces: list[bytes] = []
     blobs: dict[tuple[int, int], tuple[int, list[Replacement]]] = {}
     located: tuple[View, Structure] | None = None
     done = 0
-    for (_, _, start, end, _, bare, depth, inner), new in ordered:
+    for (_, _, start, end, _, bare, depth, inner), new in _in_order(replacements):
         if inner is not None and (end > done or (start, end) in blobs):
             blobs.setdefault((start, end), (len(pieces) + 1, []))[1].append((inner, new))
         if end <= done:

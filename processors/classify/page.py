@@ -16,7 +16,6 @@ Value = TypeVar("Value")
 # Pieces of patterns over a view, where a line break is still a backslash and a letter.
 START: Final = rb"(?:(?<=\\[nrt])|(?<![A-Za-z0-9_]))"
 SPACE: Final = rb"(?:[ \t\r\n]|\\{1,8}+[nrt])"
-BOUNDARY: Final = rb"(?:^|[^A-Za-z0-9]|\\[nrt])"  # the same for Hyperscan, which cannot look behind
 QUOTE: Final = rb"""\\{0,63}+["']"""
 
 _BACKSLASH = ord("\\")
@@ -76,7 +75,10 @@ class Page:
         value = self.text[start:end].decode("utf-8", "replace")
         if "\\" in value:
             value = unescape(self.text[start:end])
-        self.keep(_new(Finding, (cls, rule, start, end, value, False, 0, None)))
+        found = self.found
+        found.append(_new(Finding, (cls, rule, start, end, value, False, 0, None)))
+        if len(found) > self.limit:
+            raise TooManyFindings(f"more than {self.limit} findings")
 
     def keep(self, finding: Finding) -> None:
         self.found.append(finding)

@@ -78,16 +78,16 @@ class Scanner:
 
 
 def _dispatcher(chosen: Sequence[Rule], limit: int) -> Callable[..., bool]:
-    confirmers = [None, *(rule.confirm for rule in chosen)]
+    confirmers = [rule.confirm for rule in chosen]
 
     def on_match(trigger: int, _start: int, end: int, _flags: int, page: Page) -> bool:
         """True stops the scan, so that it can begin again on the view."""
-        confirm = confirmers[trigger]
-        if confirm is None:
+        if not trigger:
             return page.view is None
         page.candidates += 1
         if page.candidates > limit:
             raise TooManyFindings(f"more than {limit} near misses")
+        confirm = confirmers[trigger - 1]
         if end > page.resume.get(confirm, 0) and (resume := confirm(page, end)):
             page.resume[confirm] = resume
         return False

@@ -11,6 +11,7 @@ import unicodedata
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import accumulate, compress
 from typing import Final
@@ -18,6 +19,9 @@ from urllib.parse import unquote_to_bytes
 
 MAX_REMEMBERED_SPELLINGS: Final = 50_000
 _BLOCK_BYTES: Final = 16_384
+_SMALL_BLOCK_BYTES: Final = 1024
+_DENSE_ESCAPES: Final = 40  # more than one in so many bytes
+_BEYOND_ASCII: Final = bytes(range(128, 256))
 
 # The UTF-8 blocks that hold characters which fold to ASCII or to nothing.
 _FOLDED_UTF8 = (
@@ -101,23 +105,64 @@ def _spellings(escapes: bool, percent: bool, utf8: bool) -> re.Pattern[bytes]:
     return re.compile(b"(%b)" % (b"|".join(sorts)))
 
 
-def _blocks(raw: bytes) -> Iterator[bytes]:
+def _blocks(raw: bytes, size: int) -> Iterator[bytes]:
     """Cut where no spelling can be, so that no one step holds the interpreter or much memory."""
     start = 0
-    while cut := _BETWEEN_SPELLINGS.search(raw, start + _BLOCK_BYTES):
+    while cut := _BETWEEN_SPELLINGS.search(raw, start + size):
         yield raw[start : cut.end()]
         start = cut.end()
     yield raw[start:]
 
 
-class View:
-    __slots__ = ("_raw_ends", "_view_ends", "text")
+def _widened(block: bytes) -> tuple[bytes, int]:
+    """The block in UTF-8 and its escapes' length, if all are alike and beyond ASCII. Else itself and 0."""
+    if (count := block.count(b"\\u")) and block.isascii() and b"\\\\\\u" not in block:
+        shallow = block.replace(b"\\\\u", b"\\u")
+        with suppress(UnicodeError):
+            text = shallow.decode("raw_unicode_escape")
+            alike = len(block) - len(shallow) in (0, count)
+            if alike and len(text) - len(text.encode("ascii", "ignore")) == count:
+                return text.encode(), 6 if len(block) == len(shallow) else 7
+    return block, 0
+
+
+class _Widened:
+    """Text in another alphabet is mostly escapes. A codec reads those many times faster than one by one."""
 
     def __init__(self, raw: bytes) -> None:
+        blocks = list(_blocks(raw, _SMALL_BLOCK_BYTES))
+        # A block that could not be cut stays as it is, because each look-up reads one block.
+        self._blocks = [
+            _widened(each) if len(each) < 4 * _SMALL_BLOCK_BYTES else (each, 0) for each in blocks
+        ]
+        self._raw_starts = list(accumulate(map(len, blocks[:-1]), initial=0))
+        self._starts = list(accumulate((len(each) for each, _ in self._blocks[:-1]), initial=0))
+        self.text = b"".join(each for each, _ in self._blocks)
+
+    def raw_position(self, position: int) -> int:
+        index = bisect_right(self._starts, position) - 1
+        (block, escape), length = self._blocks[index], position - self._starts[index]
+        if escape:
+            plain = len(block[:length].translate(None, _BEYOND_ASCII))
+            length = plain + escape * (len(block[:length].decode(errors="ignore")) - plain)
+        return self._raw_starts[index] + length
+
+    def position(self, raw_position: int) -> int:
+        index = bisect_right(self._raw_starts, raw_position) - 1
+        start, block = self._starts[index], self._blocks[index][0]
+        return start + bisect_left(range(start, start + len(block)), raw_position, key=self.raw_position)
+
+
+class View:
+    __slots__ = ("_raw_ends", "_view_ends", "_widened", "text")
+
+    def __init__(self, raw: bytes) -> None:
+        self._widened = _Widened(raw) if raw.count(b"\\u") * _DENSE_ESCAPES > len(raw) else None
+        raw = self._widened.text if self._widened else raw
         # Plain and respelled pieces alternate; these are the offsets at which each ends.
         self._raw_ends, self._view_ends = array("q", [0]), array("q", [0])
         parts = []
-        for block in _blocks(raw):
+        for block in _blocks(raw, _BLOCK_BYTES):
             sorts = b"\\u" in block or b"\\/" in block, b"%" in block, not block.isascii()
             pieces = [*_spellings(*sorts).split(block), b""] if any(sorts) else [block, b""]
             self._raw_ends.extend(accumulate(map(len, pieces), initial=self._raw_ends.pop()))
@@ -130,12 +175,13 @@ class View:
         """The bytes as sent that read as this non-empty span; a respelled character is taken whole."""
         view, raw = self._view_ends, self._raw_ends
         first, last = bisect_right(view, start) - 1, bisect_left(view, end) - 1
-        return (
-            raw[first] if first % 2 else raw[first] + start - view[first],
-            raw[last + 1] if last % 2 else raw[last] + end - view[last],
-        )
+        start = raw[first] if first % 2 else raw[first] + start - view[first]
+        end = raw[last + 1] if last % 2 else raw[last] + end - view[last]
+        widened = self._widened
+        return (widened.raw_position(start), widened.raw_position(end)) if widened else (start, end)
 
     def position(self, raw_position: int) -> int:
+        raw_position = self._widened.position(raw_position) if self._widened else raw_position
         piece = min(bisect_right(self._raw_ends, raw_position), len(self._raw_ends) - 1) - 1
         return self._view_ends[piece] + (0 if piece % 2 else raw_position - self._raw_ends[piece])
 

@@ -206,3 +206,14 @@ def test_a_finding_never_shows_its_value(scanner):
 def test_fingerprints_ignore_spelling_only(one, other, same):
     assert (fingerprint(b"key", one) == fingerprint(b"key", other)) is same
     assert fingerprint(b"key", one) != fingerprint(b"other key", one)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("filler", ["доставка задержана", "配送が遅れました，", "é\\é 😀 <é>"])
+def test_spans_map_back_through_text_that_is_mostly_escapes(masked, filler, depth):
+    def message(value):
+        text = f"{filler} {value} {filler}. " * 200
+        return json.dumps(text) if depth == 2 else text
+
+    result = masked(message("josé@example.es"))
+    assert (json.loads(result) if depth == 2 else result) == f"{filler} {marker('email')} {filler}. " * 200

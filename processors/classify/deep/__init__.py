@@ -38,6 +38,7 @@ _PASSAGE = re.compile(
     rb'"(?=[^"]*?[A-Za-z\x80-\xff][.,:]?(?: |\\++n)[A-Za-z\x80-\xff])('
     rb'(?:[^"]++|"(?!(?:\s|\\++n)*+(?:[,:}\]]|\Z)))*+)'
 )
+_RESPELLED = re.compile(rb"\\[u/]|%")
 _OURS = re.compile(r"\[CUSTOMS-[\w:-]++\]|customs1\.[\w-]++|[\udc80-\udcff]")
 
 
@@ -77,11 +78,11 @@ class DeepScanner:
 
     def scan_json(self, raw: bytes, kind: Kind = "result") -> list[Finding]:
         """Findings that `splice` accepts. The message may be cut short."""
-        view = View(raw)
-        page = Page(view.text, kind, MAX_FINDINGS, view)
+        view = View(raw) if not raw.isascii() or _RESPELLED.search(raw) else None
+        page = Page(view.text if view else raw, kind, MAX_FINDINGS, view)
         # Results often say everything twice, as text and as structured content.
         read: dict[bytes, list[Entity]] = {}
-        for start, passage in passages(view.text):
+        for start, passage in passages(page.text):
             if passage not in read:
                 read[passage] = self._read(passage, kind)
             for cls, rule, first, last in read[passage]:

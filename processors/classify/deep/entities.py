@@ -36,6 +36,9 @@ _LIVES = re.compile(
     r"|based|moved|relocated) (?:in|to|at|near) \Z"
 )
 
+# The sorts of words that are mostly written in lower case and are on no list of names, and a run's ends.
+_ORDINARY = frozenset(["C", "C!", "[", "]"])
+
 Candidate = tuple[int, int, list[str]]  # a word's start, end and features
 
 
@@ -51,6 +54,8 @@ class Names:
             words = run[0].split(" ")
             forms = [plain(word).rstrip(".") for word in words]
             sorts = ["[", *map(self._sort, words, forms), "]"]
+            if _ORDINARY.issuperset(sorts):
+                continue
             before = ["", "", *_TOKEN.findall(text[max(0, start - 24) : start].lower())]
             after = [*_TOKEN.findall(text[end : end + 20].lower()), "", ""]
             beside = [before[-1], *forms, after[0]]

@@ -2,7 +2,7 @@
 
 import re
 
-from processors.classify.page import BOUNDARY, START, Page, Rule
+from processors.classify.page import START, Page, Rule
 from processors.classify.rules.labels import Label, label_before
 
 # A number that is not a piece of a longer one, of a UUID or of a name.
@@ -100,6 +100,7 @@ _ANY_IBAN = re.compile(
 _BANKING = re.compile(
     rb"(?i)iban|account|acct|bank|beneficiar|transfer|wire|payment|konto|compte|cuenta|conto"
 )
+_BEGINS_IBAN = re.compile(START + rb"[A-Za-z]{2}")
 _HEX = re.compile(rb"[A-F]{2}\d+[A-F][\dA-F]+\Z")
 _HASH = re.compile(rb"[a-f]{2}\d*[a-f][\da-f-]*")
 _AS_DIGITS = {letter: str(letter - 55) for letter in range(65, 91)}
@@ -110,8 +111,10 @@ def _passes_mod97(iban: bytes) -> bool:
     return int((compact[4:] + compact[:4]).translate(_AS_DIGITS)) % 97 == 1
 
 
-def _iban(page: Page, end: int) -> None:
-    text, start = page.text, end - 15
+def _iban(page: Page, start: int) -> None:
+    text = page.text
+    if start < page.claimed or not _BEGINS_IBAN.match(text, start):
+        return
     length = _IBAN_LENGTHS.get(text[start : start + 2].upper())
     found = _IBANS[length].match(text, start) if length else None
     if found and _passes_mod97(found[0]) and not _HASH.fullmatch(found[0]):
@@ -127,7 +130,9 @@ def _iban(page: Page, end: int) -> None:
 
 
 RULES = [
-    Rule(rb"(?:^|[^0-9.]|[A-Za-z]\.)(?:[2-6]\d{3}|1800)(?:\d{8}|[ .-]\d{4}[ .-]\d\d|[ .-]\d{6}[ .-])", _card),
+    Rule(rb"(?:^|[^0-9.]|\D\.)(?:[2-6]\d{3}|1800)(?:\d{8}|[ .-]\d{4}[ .-]\d\d|[ .-]\d{6}[ .-])", _card),
     Rule(rb"\d{3}-\d\d-\d{4}", _ssn),
-    Rule(BOUNDARY + rb"[A-Za-z]{2}\d\d[A-Za-z0-9 -]{11}", _iban),
+    Rule(rb"[A-Z]{2}\d\d[A-Z0-9 -]{11}", lambda page, end: _iban(page, end - 15)),
+    # In lower case. A trigger that began with any two letters would slow the scan of all text by a third.
+    Rule(rb"\D\d\d(?:\d{13}|[a-z]{4}\d{9}| [a-z\d]{4} \d{4} \d\d)", lambda page, end: _iban(page, end - 17)),
 ]
