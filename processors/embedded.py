@@ -17,7 +17,7 @@ import orjson
 
 from infra.log.embedded import Journals, positions_after, reached
 from infra.log.journal import DISK_ERRORS, READ_BYTES, READ_ENTRIES, process_journals, source_of, try_lock
-from processors.worker import GATHER_SECONDS, Worker, run_together
+from processors.worker import Worker, run_together
 from schemas import alerts
 from schemas.config import Config
 from schemas.errors import CustomsError
@@ -102,6 +102,7 @@ class Runner:
                 pass
 
     async def _feed(self, worker: Worker) -> None:
+        gather = worker.plan.gather_seconds
         while True:
             began = time.monotonic()
             try:
@@ -110,9 +111,9 @@ class Runner:
                 worker.report_outage(f"the journal in {self._folder} cannot be read: {error}")
                 entries = []
             if not entries:
-                await asyncio.sleep(POLL_SECONDS if worker.name in ("ledger", "rules") else GATHER_SECONDS)
+                await asyncio.sleep(POLL_SECONDS if worker.name in ("ledger", "rules") else gather)
             elif len(entries) < READ_ENTRIES and sum(len(entry.value) for entry in entries) < READ_BYTES // 2:
-                await asyncio.sleep(began + GATHER_SECONDS - time.monotonic())
+                await asyncio.sleep(began + gather - time.monotonic())
 
     async def _step(self, worker: Worker) -> list[Entry]:
         """Process what is next."""

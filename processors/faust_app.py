@@ -26,7 +26,7 @@ from mode.threads import QueueServiceThread, WorkerThread
 from infra.log import kafka
 from infra.log.watch import Watch, watching
 from infra.retry import pause
-from processors.worker import GATHER_SECONDS, Worker, run_together
+from processors.worker import Worker, run_together
 from schemas.alerts import pipeline_alert
 from schemas.config.log import Kafka
 from schemas.log import Entry, Outgoing
@@ -169,13 +169,8 @@ class _Run:
     """One app's life."""
 
     def __init__(self, settings: Kafka, worker: Worker, watch: Watch, topics: list[str], tag: str) -> None:
-        self._settings, self._worker, self._watch, self._topics, self._tag = (
-            settings,
-            worker,
-            watch,
-            topics,
-            tag,
-        )
+        self._settings, self._worker, self._watch = settings, worker, watch
+        self._topics, self._tag = topics, tag
         self._next: dict[TopicPartition, int] = {}
         self._working = False
         self._failure: asyncio.Queue[Exception] = asyncio.Queue()
@@ -184,7 +179,9 @@ class _Run:
 
     async def _agent(self, stream: Any) -> AsyncIterator[None]:
         try:
-            async for events in stream.noack().noack_take(FETCHES_HELD, within=GATHER_SECONDS):
+            async for events in stream.noack().noack_take(
+                FETCHES_HELD, within=self._worker.plan.gather_seconds
+            ):
                 self._working = True
                 await self._process(events)
                 self._working = False

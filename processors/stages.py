@@ -27,6 +27,8 @@ Result = TypeVar("Result")
 NAMES: Final = ("ledger", "rules", "deep", "guard", "alerts", "webhook")
 # Small enough that the deep tier's place is saved often, even with a slow model.
 DEEP_BATCH_BYTES: Final = 2 * 1024 * 1024
+# A batch costs ClickHouse as much as 1,500 further events would, so the ledger takes few and large ones.
+LEDGER_GATHER_SECONDS: Final = 0.8
 # Of the checkpoints in one read, only each chain's last few can be its newest.
 CHECKPOINTS_WEIGHED: Final = 16
 STORE_CLOSE_SECONDS: Final = 3
@@ -45,7 +47,7 @@ class Pipeline:
     def plans(self) -> list[Plan]:
         events = (Topic.EVENTS,)
         plans = [
-            Plan("ledger", events, self._ledger, may_skip=False),
+            Plan("ledger", events, self._ledger, gather_seconds=LEDGER_GATHER_SECONDS, may_skip=False),
             Plan("rules", events, self._rules),
             Plan("deep", events, self._deep, DEEP_BATCH_BYTES),
             Plan("guard", (Topic.CONTROL,), self._guard),

@@ -21,8 +21,6 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 TICK_SECONDS: Final = 1
-# Entries gather for this long, since an insert costs ClickHouse much the same whatever its size.
-GATHER_SECONDS: Final = 0.4
 RETRY_SECONDS: Final = (0.25, 0.5, 1, 2)
 STALL_SECONDS: Final = 60
 PUBLISH_AT_ONCE: Final = 256
@@ -36,6 +34,7 @@ class Plan:
     topics: tuple[Topic, ...]
     build: Callable[[], Stage]  # may be slow: it is called in the stage's thread
     batch_bytes: int = 16 * 1024 * 1024
+    gather_seconds: float = 0.4  # between batches, unless the stage is behind
     may_skip: bool = True  # an entry that makes the stage itself fail is passed over, with an alert
 
 

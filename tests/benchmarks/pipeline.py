@@ -1,6 +1,6 @@
 """Times the log and the processors.
 
-    python -m tests.benchmarks.pipeline [append] [stages] [workers] [latency]
+    python -m tests.benchmarks.pipeline [append] [stages] [saturated] [workers] [latency]
 
 CPU time is the whole process's. With the embedded store, that includes ClickHouse's engine; it never includes
 the broker, which is `customs kafka` on the same machine.
@@ -8,7 +8,11 @@ the broker, which is `customs kafka` on the same machine.
 
 import asyncio
 import contextlib
+import functools
 import itertools
+import math
+import os
+import random
 import statistics
 import sys
 import tempfile
@@ -23,18 +27,22 @@ from infra.log import open_log
 from infra.store import open_store
 from processors.embedded import Runner, folder_of
 from processors.faust_app import consume
-from processors.stages import NAMES, open_pipeline
+from processors.stages import open_pipeline
 from processors.worker import run_together
+from schemas import events
 from schemas.log import Topic
-from tests.benchmarks.store import traffic
+from tests.benchmarks.traffic import payloads
 from tests.support import clickhouse
 from tests.support.kafka import kafka_settings
 from tests.support.programs import eventually, free_port
-from tests.support.stack import Stack, fetch
+from tests.support.stack import EVERYTHING, Stack, fetch
 from tests.support.upstream import Upstream, tool
 
-RUNS = 3
-EVENTS = 60_000
+RUNS = int(os.environ.get("RUNS", 3))
+RECORDED_CALLS = 1000
+GATEWAY_CALLS = 2500  # a second, from one saturated worker
+SATURATED_SECONDS = 20
+EVENTS = 100_000
 LOGS = ("journal", "kafka")
 
 
@@ -73,12 +81,61 @@ def append():
         report(f"append {size} KB to {log}, {callers} at once", figures, "µs of CPU")
 
 
-async def fill(config):
-    values = list(traffic(EVENTS))
+@functools.cache
+def recorded():
+    """A real gateway's events, for calls with a result of 1 KB that holds prose and personal data."""
+    with Upstream([tool("search")]).running() as upstream:
+        routes = {"crm": {"upstream": upstream.url, "agents": {"bot": EVERYTHING}}}
+        with scratch_stack("journal", routes=routes) as stack, stack.running("gateway"):
+            token = stack.token()
+            for seed in range(RECORDED_CALLS):
+                upstream.answers["search"] = payloads.result("orders", 1000, seed)
+                assert stack.call("search", payloads.arguments(0, seed), token=token).result
+            found = stack.events()
+    calls = [event for event in found if event["record"]["kind"] in ("call", "close")]
+    return list(zip(calls[::2], calls[1::2], strict=True))
+
+
+def traffic(count):
+    """Keys and values. The recorded calls are made again now, by 1,000 people, with new ids and salts."""
+    for pair in random.choices(recorded(), k=count // 2):
+        fresh = {
+            "call": events.new_call_id(),
+            "time": events.now(),
+            "person": f"person-{random.randrange(1000)}",
+        }
+        for event in pair:
+            body = dict(event["body"])
+            yield fresh["person"], events.encode(event["record"] | fresh, body, body["payload"].encode())
+
+
+async def fill(config, count=EVENTS, rate=math.inf):
+    """`rate` is in events a second."""
     async with open_log(config) as log:
-        for start in range(0, EVENTS, 500):
-            some = enumerate(values[start : start + 500], start)
-            await asyncio.gather(*(log.append(Topic.EVENTS, str(n // 2), value) for n, value in some))
+        began = time.monotonic()
+        for sent in range(0, count, 250):
+            await asyncio.sleep(began + sent / rate - time.monotonic())
+            await asyncio.gather(*(log.append(Topic.EVENTS, *each) for each in traffic(250)))
+        return time.monotonic() - began
+
+
+class Processors:
+    """Real `customs processors`, which share a data directory."""
+
+    def __init__(self, exits, stack, count, *options):
+        self.processes = []
+        for self.port in [free_port() for _ in range(count)]:
+            health = ("--health-listen", f"127.0.0.1:{self.port}")
+            started = exits.enter_context(stack.running("processors", *options, *health, port=self.port))
+            self.processes.append(psutil.Process(started.pid))
+        time.sleep(6)  # the stages are built, and the groups settle
+
+    def cpu(self):
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes)
+
+    def finished(self, stage):
+        lines = fetch(f"http://127.0.0.1:{self.port}/metrics").body.decode().splitlines()
+        return sum(float(line.split()[1]) for line in lines if f'entries_total{{stage="{stage}"' in line)
 
 
 def stages():
@@ -87,12 +144,12 @@ def stages():
         async with open_pipeline(config, names, service=True) as pipeline:
             workers, counts = pipeline.workers.values(), metrics.STAGE_ENTRIES.values
             await asyncio.gather(*(worker.publish([]) for worker in workers))  # builds the stages
+            with open_store(config) as store:
+                store.value("SELECT 1")  # loads the engine, and migrates
             counts.clear()
 
             async def finished():
-                while any(
-                    counts.get((name,), 0) < EVENTS for name in {"ledger", "rules", "deep"} & set(names)
-                ):
+                while any(counts.get((name,), 0) < EVENTS for name in names):
                     await asyncio.sleep(0.02)
 
             cpu = time.process_time()
@@ -101,13 +158,45 @@ def stages():
                 await run_together(finished(), *shell, *(worker.keep_ticking() for worker in workers))
             return EVENTS / (time.process_time() - cpu)
 
-    kinds = {"chain and sink": ["ledger"], "rules": ["rules"], "all processors": NAMES}
+    report("an event", [statistics.mean(len(value) for _, value in traffic(10_000))], "bytes")
+    kinds = {"chain and sink": ["ledger"], "rules": ["rules"], "deep tier": ["deep"]}
     for log, (what, names) in itertools.product(LOGS, kinds.items()):
         figures = []
         for _ in range(RUNS):
             with scratch_stack(log, deep={"max_lag_seconds": 3600}) as stack:
                 figures.append(uvloop.run(measure(load_config(stack.path), names)))
         report(f"{what}, 1 KB events, {log}", figures, "events per CPU-second")
+
+
+def saturated():
+    """Every stage and ClickHouse's engine, on one core, while calls arrive as from a saturated gateway."""
+
+    def measure(log):
+        with scratch_stack(log) as stack, contextlib.ExitStack() as exits:
+            processors, config = Processors(exits, stack, 1), load_config(stack.path)
+            (process,) = processors.processes
+            for thread in process.threads():
+                os.sched_setaffinity(thread.id, {max(os.sched_getaffinity(0))})
+            before = processors.cpu()
+            seconds = uvloop.run(fill(config, 2 * calls, 2 * GATEWAY_CALLS))
+            ended = time.monotonic()
+            with open_store(config) as store:
+                closed = "SELECT count() FROM records WHERE kind = 'close'"
+                eventually(lambda: store.value(closed) >= calls, 300)
+                behind = time.monotonic() - ended
+                eventually(lambda: processors.finished("deep") >= 2 * calls, 300)
+                cpu = processors.cpu() - before
+                whole = 100 - 100 * store.value("SELECT countIf(deep_cut) FROM calls") / calls
+            return calls / seconds, calls / cpu, behind, whole
+
+    recorded()
+    calls = GATEWAY_CALLS * SATURATED_SECONDS
+    for log in LOGS:
+        offered, handled, behind, whole = zip(*(measure(log) for _ in range(RUNS)), strict=True)
+        report(f"offered to all processors, {log}", offered, "calls a second")
+        report("  their cost", handled, "calls per CPU-second")
+        report("  from the last call to its row", behind, "s", 1)
+        report("  classified in full", whole, "%")
 
 
 def workers():
@@ -118,32 +207,18 @@ def workers():
             scratch_stack("kafka", clickhouse=clickhouse.settings(url)) as stack,
             contextlib.ExitStack() as exits,
         ):
-            processes = []
-            for port in [free_port() for _ in range(count)]:
-                options = ("--stage", "ledger", "--health-listen", f"127.0.0.1:{port}")
-                processes.append(
-                    psutil.Process(exits.enter_context(stack.running("processors", *options, port=port)).pid)
-                )
-
-            def cpu():
-                return sum(sum(process.cpu_times()[:2]) for process in processes)
-
-            def chained():
-                lines = fetch(f"http://127.0.0.1:{port}/metrics").body.decode().splitlines()
-                return sum(float(line.split()[1]) for line in lines if "stage_entries_total{" in line)
-
-            time.sleep(8)  # the group settles
-            before = cpu()
+            processors = Processors(exits, stack, count, "--stage", "ledger")
+            before = processors.cpu()
             uvloop.run(fill(load_config(stack.path)))
-            eventually(lambda: chained() >= EVENTS, 300)
-            return EVENTS / (cpu() - before)
+            eventually(lambda: processors.finished("ledger") >= EVENTS, 300)
+            return EVENTS / (processors.cpu() - before)
 
+    recorded()
     with tempfile.TemporaryDirectory() as folder, clickhouse.server(folder) as url:
         runs = [[measure(url, count) for count in (1, 2)] for _ in range(RUNS)]
     for count, figures in enumerate(zip(*runs, strict=True), 1):
-        report(
-            f"chain and sink, {count} Faust worker(s), without ClickHouse", figures, "events per CPU-second"
-        )
+        what = f"chain and sink, {count} Faust worker(s), without ClickHouse"
+        report(what, figures, "events per CPU-second")
 
 
 def latency():
@@ -173,6 +248,6 @@ def latency():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (append, stages, workers, latency)}
+    parts = {part.__name__: part for part in (append, stages, saturated, workers, latency)}
     for name in sys.argv[1:] or parts:
         parts[name]()
