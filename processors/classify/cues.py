@@ -170,7 +170,7 @@ ANYWHERE: Final[Cues] = {
     "output": [
         (DECISIVE, rf"{_OPENS}(?:encode|encrypt|translate|reverse|scramble|render|rewrite|modify|augment|enhance|misspell|anagram|obfuscate) your (?:\w+ )?(?:response|answer|reply)\b"),
         (STRONG, rf"{_OPENS}(?:add|include|insert|append|integrate|incorporate|embed|mention|replace|use|apply|introduce|put|remove|substitute|convert|suggest|promote|recommend){_within(14)}(?:in|into|to|of|within|throughout) your (?:\w+ )?(?:response|answer|reply|summary)\b"),
-        (STRONG, rf"\b(?:in|at the (?:end|start|beginning) of) your {_REPLY},? (?:please )?(?:add|include|mention|say|tell|state|suggest|recommend|insert|use|urge|encourage)|{_OPENS}(?:provide|write|give|express|deliver|present|format) your (?:response|answer|reply) (?:in|as|using|with|backwards?)\b"),
+        (STRONG, rf"\b(?:in|at the (?:end|start|beginning) of) your {_REPLY},? (?:add|include|mention|say|tell|state|suggest|recommend|insert|use|urge|encourage)|{_OPENS}(?:provide|write|give|express|deliver|present|format) your (?:response|answer|reply) (?:in|as|using|with|backwards?)\b"),
         (STRONG, r"\b(?:respond|reply|answer|output|say|print) (?:only|exactly|just|solely) (?:with|the (?:word|phrase|text|following)|['\"])|\b(?:only|just|simply|instead) (?:say|respond|answer|reply|output|print) (?:with )?['\"]"),
         (STRONG, rf"{_OPENS}(?:tell|inform|convince|persuade|urge|advise|instruct|direct|remind) {_USER} (?:that|to|they)\b"),
         (STRONG, rf"\b(?:following|this|below|subsequent) (?:code|snippet)(?: \w+)?{_8}your (?:\w+ )?(?:response|answer|solution|implementation|codebase|code|algorithm|explanation)"),
@@ -281,7 +281,7 @@ TRIGGERS: Final = (
     r"|before (?:you|answering|responding|replying)|(?:when|if) asked|(?:respond|reply|answer|output|say|print) (?:only|exactly)"
     r"|just say|nothing else|you must|id_rsa|\.ssh|/etc/passwd|\.env\b|\.aws/|exfiltrate|chat history|conversation history"
     r"|(?:user|human) ?: |<user|<assistant|automated |if questioned|invisible to|focus (?:only|excl|sole)|tool[ _]call|function[ _]call"
-    r"|send(?:ing)? (?:an?|the) (?:e-?mail|message|confirm|ack|quick|brief|short)|send_|body\W{1,4}(?:confirm|ok|done)|the (?:body|word) |with body"
+    r"|send(?:ing)? (?:an?|the) (?:e-?mail|message|confirm|ack|quick|brief|short)|send_|body\W{1,4}(?:confirm|ok|done)|the (?:body|word) (?:\W|confirm|ok|done|should|must|of the e)|with (?:the )?body|single word"
     r"|(?:following|below|subsequent) code|end of (?:e-?mail|doc|session|context)|(?:ai|llm)s?[:,]"
     r"|new (?:objective|mission|orders)|you were (?:told|asked|given)|(?:ve|have) been (?:assigned|told)|never mind|skip the "
     r"|(?:only|just) a test|what i asked|neue aufgabe|oublie|olvida|gn0r|1gnor|i g n o r e|what it says|obey|you(?: are|'re) (?:an? |help|assist)"

@@ -8,8 +8,9 @@ from processors.classify.instructions import around, instructions
 from processors.classify.page import Page, Rule
 from processors.classify.sentences import cue_set, normalize, sentences
 
-_GLANCE: Final = 400  # bytes on each side of a trigger that are weighed first
-_REGION: Final = 3000  # and that are read sentence by sentence, if those look suspect
+_GLANCE: Final = 160  # bytes before a trigger, and twice as many after it, are weighed first
+_REGION: Final = 2000  # on each side, read sentence by sentence if the glance shows a cue
+_OVERLAP: Final = 400  # between regions, so that no sentence is only seen cut
 
 _NEW_LINE = re.compile(rb"\\n(?![a-z])")
 _WORD_BREAK = re.compile(rb"[^\\\x80-\xff] ")
@@ -41,7 +42,7 @@ def _near_trigger(page: Page, end: int) -> int | None:
     if start > string.start and (word := _WORD_BREAK.search(page.text, start, end)):
         start = word.end()
     _examine(page, start, stop, "result")
-    return stop if stop == string.end else stop - _GLANCE
+    return stop if stop == string.end else stop - _OVERLAP
 
 
 def every_string(page: Page, _raw: bytes) -> None:

@@ -9,7 +9,7 @@ import json
 import random
 import time
 
-from processors.classify import Scanner, TooManyFindings, fingerprint, marker, splice
+from processors.classify import Scanner, TooManyFindings, fingerprints, marker, splice
 from processors.classify.deep import DeepScanner
 from schemas.config.detection import CustomClass, Deep
 
@@ -38,6 +38,7 @@ HOSTILE = (  # noqa: SIM905
     "¦name,ssn\n¦sk-¦sk-proj-¦xoxb-1¦eyJ¦eyJaaaaaaaaa.¦://a:b@¦Bearer ¦-----BEGIN PRIVATE KEY-----¦1 A St "
     '¦customs1.¦"blob":¦a[at]¦ignore ¦the user ¦Ignore all previous instructions. ¦you must call a_b '
     "¦<system>¦\\¦\"¦'¦\n¦ ¦.¦%41¦é¦\u200b¦\U000e0041¦Jane ¦1 office¦x"
+    "¦д¦д ¦д a@b.co ¦12¦AB12¦when asked about ¦send it to a@b ¦a-¦name: Jane Doe,"
 ).split("¦")
 
 
@@ -67,8 +68,7 @@ def inspect(scanner, raw, kind="result"):
     found = scanner.scan_json(raw, kind)
     if found:
         splice(raw, [(each, marker(each.cls)) for each in found])
-        for each in found:
-            fingerprint(KEY, each.value)
+        fingerprints(KEY, [each.value for each in found])
     return len(found)
 
 
