@@ -118,13 +118,13 @@ def call(store: Store, call_id: str) -> Row | None:
 def _narrowed(
     store: Store, which: Filter, limit: int, condition: str = "1", values: Row | None = None
 ) -> Filter:
-    """The same filter, from the time of its nth newest call. Finding that reads only the filter's columns."""
-    since = store.value(
-        f"""SELECT minOrNull(time) FROM (
+    """The same filter, over the times of its newest calls. Finding those reads only the filter's columns."""
+    [span] = store.query(
+        f"""SELECT min(time) AS since, max(time) AS until FROM (
             SELECT time FROM calls WHERE {which.sql} AND {condition} ORDER BY time DESC LIMIT {limit:d})""",
         which.parameters | (values or {}),
     )
-    return replace(which, since=since or datetime.now(UTC) + timedelta(days=36_500))
+    return replace(which, **span)  # with no such calls, the span is the first instant of 1970
 
 
 def _audit_rows(store: Store, which: Filter) -> list[Row]:

@@ -63,13 +63,16 @@ async def list_calls(request: web.Request) -> web.Response:
     rows = await backend.ask(_newest, which, (at, query.get("before", "")) if at else None)
     chosen = {field.name: query[field.name] for field in fields(Filter) if query.get(field.name)}
     last = rows[PAGE_ROWS - 1] if len(rows) > PAGE_ROWS else None
+    total = None if last or at else len(rows)
+    if total is None and which.since:
+        total = await backend.ask(queries.count, which)
     return page(
         request,
         "calls",
         rows=rows[:PAGE_ROWS],
         chosen=chosen,
         older=last and link("/calls", chosen, at=last["time"], before=last["call_id"]),
-        total=await backend.ask(queries.count, which) if which.since else None,
+        total=total,
         choices={
             "decision": STRENGTH,
             "route": backend.config.routes,

@@ -58,42 +58,43 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_aft
 -- and however often an event is repeated. A partition holds three days of ids, and is merged into one part
 -- once it is quiet. FINAL then has nothing to do there, which makes a month's charts four times as quick.
 CREATE TABLE IF NOT EXISTS summaries (
+    -- What charts and filters scan is in LZ4, which is larger but quicker to read.
     call_id String CODEC(ZSTD(1)),
-    person LowCardinality(String) CODEC(ZSTD(1)),
-    kind SimpleAggregateFunction(max, Enum8('deep' = 0, 'call' = 1, 'model' = 2)),
-    time SimpleAggregateFunction(min, DateTime64(6, 'UTC')) CODEC(Delta, ZSTD(1)),
+    person LowCardinality(String) CODEC(LZ4),
+    kind SimpleAggregateFunction(max, Enum8('deep' = 0, 'call' = 1, 'model' = 2)) CODEC(LZ4),
+    time SimpleAggregateFunction(min, DateTime64(6, 'UTC')) CODEC(Delta, LZ4),
     -- n, chain and seq, in 4, 16 and 8 big-endian bytes. FINAL does not merge a tuple's elements as one value.
     first_link SimpleAggregateFunction(min, FixedString(28)) CODEC(ZSTD(1)),
     issuer SimpleAggregateFunction(max, LowCardinality(String)),
     person_name SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
-    agent SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
-    route SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
+    agent SimpleAggregateFunction(max, LowCardinality(String)) CODEC(LZ4),
+    route SimpleAggregateFunction(max, LowCardinality(String)) CODEC(LZ4),
     server SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
-    method SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
-    target SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
+    method SimpleAggregateFunction(max, LowCardinality(String)) CODEC(LZ4),
+    target SimpleAggregateFunction(max, LowCardinality(String)) CODEC(LZ4),
     protocol_version SimpleAggregateFunction(max, LowCardinality(String)),
     policy_version SimpleAggregateFunction(max, LowCardinality(String)),
     trace_id SimpleAggregateFunction(max, String) CODEC(ZSTD(1)),
     span_id SimpleAggregateFunction(max, String) CODEC(ZSTD(1)),
     parent_id SimpleAggregateFunction(max, String) CODEC(ZSTD(1)),
-    decision SimpleAggregateFunction(max, Enum8('pass' = 0, 'modify' = 1, 'redact' = 2, 'block' = 3)),
+    decision SimpleAggregateFunction(max, Enum8('pass' = 0, 'modify' = 1, 'redact' = 2, 'block' = 3)) CODEC(LZ4),
     -- The strongest decision's step, rule and reason, behind digits that make it the greatest value. One
     -- dictionary-coded string is far quicker to scan than a tuple.
-    cause SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
+    cause SimpleAggregateFunction(max, LowCardinality(String)) CODEC(LZ4),
     shadow SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
-    outcome SimpleAggregateFunction(max, LowCardinality(String)) CODEC(ZSTD(1)),
+    outcome SimpleAggregateFunction(max, LowCardinality(String)) CODEC(LZ4),
     status SimpleAggregateFunction(max, UInt16),
-    duration_us SimpleAggregateFunction(max, UInt64) CODEC(T64, ZSTD(1)),
+    duration_us SimpleAggregateFunction(max, UInt64) CODEC(T64, LZ4),
     deep_cut SimpleAggregateFunction(max, UInt8),
-    argument_classes SimpleAggregateFunction(groupUniqArrayArray, Array(String)) CODEC(ZSTD(1)),
-    result_classes SimpleAggregateFunction(groupUniqArrayArray, Array(String)) CODEC(ZSTD(1)),
-    deep_classes SimpleAggregateFunction(groupUniqArrayArray, Array(String)) CODEC(ZSTD(1)),
+    argument_classes SimpleAggregateFunction(groupUniqArrayArray, Array(String)) CODEC(LZ4),
+    result_classes SimpleAggregateFunction(groupUniqArrayArray, Array(String)) CODEC(LZ4),
+    deep_classes SimpleAggregateFunction(groupUniqArrayArray, Array(String)) CODEC(LZ4),
     INDEX by_time time TYPE minmax GRANULARITY 8
 )
 ENGINE = AggregatingMergeTree
 PARTITION BY left(call_id, 5)
 ORDER BY (call_id, person)
-SETTINGS index_granularity = 1024, min_compress_block_size = 16384, fsync_after_insert = 1,
+SETTINGS index_granularity = 2048, min_compress_block_size = 65536, fsync_after_insert = 1,
     min_age_to_force_merge_seconds = 120, min_age_to_force_merge_on_partition_only = 1,
     fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 1,
     cleanup_delay_period = 1, max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 0;

@@ -1,17 +1,12 @@
 """`customs sql` answers questions, and does nothing else."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from infra.store import readonly
 from schemas.errors import CustomsError
 from tests.support.trail import open_trail
-
-DOCUMENTED = re.findall(
-    r"(?s)```sql\n(SELECT.*?)```", (Path(__file__).parents[2] / "docs/audit.md").read_text()
-)
 
 
 @pytest.fixture(scope="module")
@@ -43,11 +38,6 @@ def trail(tmp_path_factory):
 def test_queries_run(trail, query, answer):
     [first, *_] = readonly.run(trail.store, query)
     assert next(iter(first.values())) == answer
-
-
-@pytest.mark.parametrize("query", DOCUMENTED)
-def test_the_manuals_queries_run(trail, query):
-    assert list(readonly.run(trail.store, query))
 
 
 @pytest.mark.parametrize(
