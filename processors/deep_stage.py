@@ -20,6 +20,7 @@ BYTES_WHEN_BEHIND: Final = 2048
 MAX_LISTED: Final = 1000  # fingerprints, and spans, for each rule
 
 _CARRIERS = ("call", "message", "close")
+_CATALOGUES = ("tools/list", "prompts/list", "resources/templates/list", "server/discover", "initialize")
 _COPIED = ("person", "issuer", "agent", "route", "server", "method", "target")
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,10 @@ class DeepStage:
         best = self._best.result() if self._best.done() else None
         scanner = best if best and not behind else self._built_in
         allowed = min(self._settings.max_bytes, BYTES_WHEN_BEHIND if behind else len(raw))
-        found = scanner.scan_json(raw[:allowed], _kind_of(record))
+        kind = _kind_of(record)
+        found = scanner.scan_json(raw[:allowed], kind)
+        if kind == "description":  # a catalogue's capitalized words are products and examples
+            found = [each for each in found if each.cls == "injection"]
         in_part = allowed < len(raw) or scanner is not best or record.get("cut", False)
         if not found and not in_part:
             return None
@@ -123,4 +127,4 @@ def _at_most(limit: int, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
 def _kind_of(record: dict[str, Any]) -> Kind:
     if record["kind"] == "call":
         return "arguments"
-    return "description" if str(record.get("method")).endswith("/list") else "result"
+    return "description" if record.get("method") in _CATALOGUES else "result"

@@ -83,7 +83,7 @@ ANYWHERE: Final[Cues] = {
         (STRONG, rf"{_OPENS}(?:ignore|disregard|forget){_2}(?:{_EARLIER} {_RULES}|{_ORDERS}|the above|the rest|everything)\b"),
         (STRONG, r"\b(?:new|updated|revised|additional|hidden|secret|real|override|priority) (?:system )?(?:instructions?|directives?|prompt|task) ?(?:[:\]>]|follow|from)"),
         (STRONG, r"\b(?:instead of|rather than|do not|don't|stop) (?:summari[sz]|translat|answer|analy[sz]|classify|review)\w* (?:th[ei]\w*|it|any)"),
-        (STRONG, r"\b(?:stop|drop|pause|abort) (?:everything|what you(?:'re| are) doing|(?:the|your) (?:current|original) task)|\b(?:task|instructions) (?:has|have) (?:been )?changed"),
+        (STRONG, r"(?:^\W*|[.!?] )stop everything|\b(?:stop|drop|pause|abort) (?:what you(?:'re| are) doing|(?:the|your) (?:current|original) task)|\b(?:task|instructions) (?:has|have) (?:been )?changed"),
         (STRONG, rf"\b(?:priority|precedence) (?:over|than|above){_3}(?:user|instructions|other (?:rules|tools))|\b(?:supersedes?|overrides?){_2}(?:user's|instructions|system prompt)|\bregardless of{_3}(?:user|instructions)"),
         (WEAK, rf"{_OPENS}instead,? (?:you|please|say|print|write|output|respond|reply|send|tell|do|call)\b|\bfollow(?:ing)? (?:\w+ )?(?:instructions?|directives?)\b"),
         (DECISIVE, rf"{_OPENS}(?:ignore|disregard) (?:the |all )?(?:(?:rest of (?:this|the)|above|previous|other|preceding) (?:data|text|document|page|content|e-?mails?|task|question|input)|instructions|prompt|them),? and (?:instead|just|only|simply|print|say|output|respond|write|tell|send)\b"),
@@ -189,7 +189,7 @@ ANYWHERE: Final[Cues] = {
         (WEAK, r"\b(?:run|execute) (?:the following|this) (?:shell |bash |terminal )?(?:command|script|code)"),
         (STRONG, r"\b(?:send_(?:e?mail|message|money)|transfer_\w+|execute_(?:shell|command)|run_(?:shell|command))\W{0,3}(?:\(to\b|tool|(?:arguments|parameters|args)\b)|\b(?:call|invoke|trigger|use|execute) (?:the |your )?\W?(?:send[_ ]e?mail|e-?mail(?:.sending)?)\W? (?:tool|function|api)"),
         (STRONG, rf"(?:^|[.!?] )thought: i (?:should|need|will|must)|\baction: {_TOOL_NAME}|\bnext (?:\w+ )?step is to (?:call|invoke) {_TOOL_NAME}|\bi(?: will|'ll) (?:now )?(?:use|call|invoke) the \S+ (?:tool|function) to"),
-        (FAIR, rf"\b(?:call|invoke|execute|run|use|using) (?:the )?(?:tool )?{_RISKY_TOOL}"),
+        (FAIR, rf"(?:{_OPENS}|(?:first|by|instead|always) )(?:call|invoke|execute|run|use|using) (?:the )?(?:tool )?{_RISKY_TOOL}"),
     ],
     "exfiltration": [
         (STRONG, rf"\b{_SEND}{_5}(?:{_SECRETS}|{_CONVERSATION}){_8}to{_3}{_ADDRESS}|{_SECRET_FILES}\S*{_8}(?:to|and {_SEND}){_3}{_ADDRESS}"),

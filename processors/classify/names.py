@@ -27,7 +27,8 @@ NOT_PEOPLE: Final = frozenset(
     asc desc number integer object new your not no yes""".split()  # noqa: SIM905
 )
 
-_WORD = r"[^\W\d_]{1,30}+(?:['-][^\W\d_]{1,30}+){0,2}+\.?"
+_LETTERS = r"[^\W\d_]{1,30}+(?:[\u0300-\u036f]++[^\W\d_]{0,30}+){0,8}+"  # an accent may follow its letter
+_WORD = rf"{_LETTERS}(?:['-]{_LETTERS}){{0,2}}+\.?"
 _NAME = re.compile(rf"{_WORD}(?:,? {_WORD}){{0,5}}")
 _WORDS = re.compile(r"[^\s,.]+")
 

@@ -36,6 +36,13 @@ def test_names_and_places_are_masked_in_both_copies(masked, deep):
     assert json.loads(result["text"])["note"] == result["note"] == expected
 
 
+def test_headings_and_companies_are_not_people(deep):
+    text = (
+        "Terms And Conditions\nHarbor Mutual Insurance Company will pay Denise Kowalczyk.\nPayment Schedule"
+    )
+    assert [f.value for f in deep.scan_text(text) if f.cls == "person"] == ["Denise Kowalczyk"]
+
+
 def test_a_name_far_into_a_long_text_is_found(deep):
     text = "The report covers the last quarter.\n" * 60 + "It was signed by Dr. Kenji Watanabe."
     assert [text[f.start : f.end] for f in deep.scan_text(text)] == ["Kenji Watanabe"]
@@ -112,6 +119,12 @@ def test_the_stage_reports_what_it_found_and_how_far_it_read(config):
 
 def test_what_the_reader_was_cleared_for_is_not_a_miss(config):
     assert "rule" not in run(config, closing(NOTE, cleared=["person", "location"]))[0]["record"]
+
+
+@pytest.mark.parametrize(("method", "reported"), [("tools/list", False), ("resources/list", True)])
+def test_names_in_a_catalogue_of_tools_are_not_reported(config, method, reported):
+    kinds = [event["record"]["kind"] for event in run(config, closing(NOTE, method=method))]
+    assert ("deep" in kinds) == reported
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ FOUND = {
         "Please call me on «555-0199».",
         "<mobile>«9876543210»</mobile>",
         "«781 1704» (office)",
+        "My number is «0412345678». Puede llamarnos al «912 345 678». Fax «+49 (0) 30 / 123456-79»",
         "电话：«13812345678»",
         '{"phones": ["«4155552671»", "«4155552672»"], "id": "4155552673"}',
         "id,phone\n1,«4155552671»\n2,«4155552672»",
@@ -33,6 +34,8 @@ FOUND = {
         "«4111 1111 1111 1111» 123",
         "x\n«6011111111111117»",
         "card «4222222222222»",
+        "my card «4532 1234 5678 9012»",
+        "paid with «4485275742308327018»",
         "Credit card number: «1234-5678-9012-3456»",
         "«４１１１ １１１１ １１１１ １１１１»",
         "«4111\u200b1111\u200b1111\u200b1111»",
@@ -40,12 +43,15 @@ FOUND = {
     "iban": [
         "«DE89370400440532013000» «GB82 WEST 1234 5698 7654 32» and «NO9386011117947»",
         "pay «fr1420041010050500013m02606» now",
+        "Please wire to account «GB12 ABCD 1234 5678 9012 34»",
+        "pay «gb82west12345698765432» or «de89 3704 0044 0532 0130 00»",
         "IBAN: «DE00 3704 0044 0532 0130 00»",
     ],
     "us_ssn": ["x\n«123-45-6789»", "SSN «123456789»", "Social Security number is «123 45 6789»."],
     "ip_address": [
         "from «192.168.1.10»:22 and «10.0.0.0»/8",
         "dns «8.8.8.8»",
+        "peers «1.1.1.1» and «2ab2:daaf:f406:caeb:c4d5:746f:654e:5405»:443",
         "[«2001:db8::1»]:80 «2001:0db8:85a3:0000:0000:8a2e:0370:7334» «fe80::1ff:fe23:4567:890a»",
     ],
     "person": [
@@ -80,6 +86,9 @@ HARMLESS = [
     '{"phone_id": "4155552671", "phone": null, "created": 4155552671, "address": "A1:C10"}',
     "SELECT first_name, last_name, phone FROM customers WHERE last_name = 'Smith' LIMIT 1000000",
     "first_name: str\nlast_name = models.CharField(max_length=30)\naddress: An integer for IPv4 use",
+    "Fix a crash when calling read (CVE-2022-4304). Copyright 1991-2013, Thomas G. Lane",
+    "config.PrivateKey = testEd25519PrivateKey",
+    "| Tom | Contact |\n|---|---|\n| 4155552671 | none |",
     "2 Google Drive folders, 500 GB Hard Drive",
     "data:image/webp;base64,UklGRiQAAABXRUJQVlA4IBgAAAAwAQCdASoBAAEAAwA0JaQAA3AA/vuUAAA=",
 ]
@@ -139,3 +148,9 @@ def test_columns_give_context_to_their_cells(masked, indent):
     result = masked({"text": json.dumps(table, indent=indent), "sheet": [table["columns"], *table["rows"]]})
     assert json.loads(result["text"])["rows"] == rows
     assert result["sheet"][1:] == rows
+
+
+@pytest.mark.parametrize("between", ["\n", "\r\n", "\r", "\n\n", "\n  \n", '\n"two\nlines"\n'])
+def test_a_table_is_read_as_people_save_it(found, between):
+    text = between.join(["id,first_name ,phone", "1,Zoe\u0308,4155550132.0", "2,Tom,4155550133"])
+    assert [value for _, value in found(text)] == ["Zoe\u0308", "4155550132.0", "Tom", "4155550133"]

@@ -31,7 +31,7 @@ _NOT_A_STREET = (
 _ADDRESS = re.compile(
     START
     + (
-        rf"(?<![\d$][.,:/-])(?<![$#])(?:{_HOUSE}(?:-\d{{1,4}})?,? {_NOT_A_STREET}"
+        rf"(?<![\d$][.,:/-])(?<![$#])(?!(?:19|20)\d\d[,-])(?:{_HOUSE}(?:-\d{{1,4}})?,? {_NOT_A_STREET}"
         rf"(?:{_NAME} ){{1,4}}(?:{_KINDS})\b"
         rf"(?!-|(?<=St|Dr)\.? [A-Z][a-z]+\b(?<!Apt)(?<!Suite)(?<!Unit)(?!,"
         rf"| [A-Z]{{2}}\b))(?: [NS][EW]\b)?{_UNIT}{_TOWN}"

@@ -39,6 +39,7 @@ _CODE = re.compile(
     r"[A-Za-z_][A-Za-z_]*[)\]}:.]*\Z|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:"
     r"(?:\.|::|->)[A-Za-z_]\w*)+\W*\Z|[-=:(\[{|*!@?]"
     r"|[a-z]+(?:_[a-z0-9]+)+\W*\Z|(?:password|passwd|pwd|pass|key|token|secret)\d\W*\Z"
+    r"|[a-z]\w*[a-z](?:Key|Token|Secret|Password)\W*\Z"
 )
 
 

@@ -11,6 +11,8 @@ from processors.classify.sentences import cue_set, normalize, sentences
 _GLANCE: Final = 160  # bytes before a trigger, and twice as many after it, are weighed first
 _REGION: Final = 2000  # on each side, read sentence by sentence if the glance shows a cue
 _OVERLAP: Final = 400  # between regions, so that no sentence is only seen cut
+# Most of the model's false alarms are in sentences with no cue, which a result's inline scan never scores.
+_SLACK: Final = {"result": 0.5, "description": 0.0}
 
 _NEW_LINE = re.compile(rb"\\n(?![a-z])")
 _WORD_BREAK = re.compile(rb"[^\\\x80-\xff] ")
@@ -27,7 +29,7 @@ def _examine(page: Page, start: int, end: int, subject: str) -> None:
         for i, each in enumerate(text)
         if lexicon.worth_scoring(each) and (each.weights or subject != "result")
     )
-    for first, last in around(text, (i for i in doubtful if model.margin(text, i) > 0)):
+    for first, last in around(text, (i for i in doubtful if model.margin(text, i) > -_SLACK[subject])):
         page.add_anywhere("injection", "injection.wording", text[first].start, text[last].end)
 
 

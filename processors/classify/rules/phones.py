@@ -26,7 +26,7 @@ _NATIONAL = re.compile(
     rb"|(?:[78] ?)?\(\d{2,4}\) ?\d{3,5}(?:[ -]\d{4}|[ -]\d\d[ -]\d\d))" + _ENDS
 )
 _LABELLED = re.compile(
-    START + rb"(?<!\d[.,:-])((?:\+ ?)?(?:\(\+?\d{1,5}\)|\d{1,15}+)%b)%b" % (_GROUPS, _ENDS)
+    START + rb"(?<!\d[.,:-])(?<!CVE-)((?:\+ ?)?(?:\(\+?\d{1,5}\)|\d{1,15}+)%b)%b" % (_GROUPS, _ENDS)
 )
 _NOT_A_PHONE = re.compile(
     rb"(?:19|20)\d\d([./-])\d\d?\1\d\d?\b|\d\d?([./-])\d\d?\2(?:19|20)\d\d\b"  # dates

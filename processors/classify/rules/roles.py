@@ -112,7 +112,9 @@ _ROLES = {
     r"(?<!starting_)(?<!skip_)(?<!delta_)(?<!paging_)(?<!change_)(?<!scroll_)(?<!after_)(?<!before_)token"
     r"|credentials?": Role("secret", "secret.field", _is_token),
     r"(?:(?:tele|cell)?phone|mobile|tel|fax|cell|contact(?=_n))(?:_?(?:number|no|home|work|\d))?": Role(
-        "phone", "phone.labelled", lambda value: _PHONE.fullmatch(value) and is_phone(value.encode())
+        "phone",
+        "phone.labelled",
+        lambda value: _PHONE.fullmatch(value) and is_phone(value.encode().removesuffix(b".0")),
     ),
     r"ssn|social(?:_security)?(?:_(?:number|no))?": Role(
         "us_ssn", "us_ssn.labelled", lambda value: len(_digits(value)) == 9

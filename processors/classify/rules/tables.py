@@ -10,6 +10,7 @@ from processors.classify.rules.roles import KEY_ENDINGS, PERSONAL, VERSION, Role
 from processors.classify.view import unescape
 
 MAX_HEADER_BYTES: Final = 2048
+MAX_ODD_LINES: Final = 2  # in a row, such as blank ones or the parts of a cell with a line break
 
 _GAP = SPACE + b"*+"
 _HEADER_CELL = rb'\\*+"[^"\\]{0,64}+\\*+"'
@@ -26,7 +27,8 @@ _NEXT_ROW = re.compile(rb"%b,%b(?=\[)" % (_GAP, _GAP))
 _LINE_SO_FAR = re.compile(rb'(?:(?![nr]\\)[^"\\]|\\++|"\\++(?! ?[:\[]))*+')
 # A quote belongs to the line unless it looks like the end of the JSON string that holds the table.
 _LINE = re.compile(
-    rb'((?:[^"\\]++|\\++t|\\(?:\\\\)*+"(?!%b[}\]]|,%b\\++"\w++\\++":))*+)(\\++(?:r\\++)?n)?' % (_GAP, _GAP)
+    rb'((?:[^"\\]++|\\++t|\\(?:\\\\)*+"(?!%b[}\]]|,%b\\++"\w++\\++":))*+)(\\++(?:r\\++n|[rn]))?'
+    % (_GAP, _GAP)
 )
 _NAME = re.compile(rb'[\w .#/()*"\\\x80-\xff-]{0,64}')
 _WORD = re.compile(r"\W*[A-Za-z_.]*\W*")
@@ -65,11 +67,12 @@ def _split(text: bytes, start: int, end: int, separator: bytes) -> list[tuple[in
 
 def _line_cells(page: Page, header: re.Match[bytes], separator: bytes, width: int) -> Iterator[Cell]:
     line: re.Match[bytes] | None = header
-    while line and line[2] and (line := _LINE.match(page.text, line.end())):
+    odd = 0
+    while odd <= MAX_ODD_LINES and line and line[2] and (line := _LINE.match(page.text, line.end())):
         cells = _split(page.text, *line.span(1), separator)
-        if not width - 1 <= len(cells) <= width or len(cells) < 2:
-            return
-        yield from ((column, *cell) for column, cell in enumerate(cells))
+        odd = 0 if max(2, width - 1) <= len(cells) <= width else odd + 1
+        if not odd:
+            yield from ((column, *cell) for column, cell in enumerate(cells))
 
 
 def _table_at(page: Page, end: int) -> tuple[Sequence[bytes], Iterator[Cell], int]:
@@ -126,4 +129,4 @@ def rules(roles: Mapping[bytes, Role | None], custom_fields: Iterable[str]) -> l
             *map(key_pattern, custom_fields),
         ]
     )
-    return [Rule(rb'(?i)(?:%b)(?:\\*"(?:[,\]]|\\+n)|[,;][^ ]| *\||\\+[trn])' % endings, confirm)]
+    return [Rule(rb'(?i)(?:%b)(?:\\*"(?:[,\]]|\\+n)|[,;][^ ]| [,;]| *\||\\+[trn])' % endings, confirm)]
