@@ -1,44 +1,54 @@
 """Instructions planted for the model: found by their cues, or by being hidden from people."""
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from processors.classify import cues, lexicon
-from processors.classify.instructions import around, instructions
-from processors.classify.page import Page, Rule
-from processors.classify.sentences import cue_set, normalize, sentences
+from processors.classify.instructions import around, instructions, strongest
+from processors.classify.page import Page, Rule, span_of
+from processors.classify.sentences import Sentence, sentences
 
 _GLANCE: Final = 160  # bytes before a trigger, and twice as many after it, are weighed first
-_REGION: Final = 2000  # on each side, read sentence by sentence if the glance shows a cue
+_REGION: Final = 2000  # on each side, read sentence by sentence if those look suspect
 _OVERLAP: Final = 400  # between regions, so that no sentence is only seen cut
-# Most of the model's false alarms are in sentences with no cue, which a result's inline scan never scores.
-_SLACK: Final = {"result": 0.5, "description": 0.0}
+# A result is masked on the model's word alone, and most of its false alarms are in sentences with no cue.
+_MARGIN_WITH_A_CUE: Final = -0.5
+_MARGIN_WITH_NONE: Final = 2.0
 
-_NEW_LINE = re.compile(rb"\\n(?![a-z])")
+_REST_OF_WORD = re.compile(rb'[\w.-]{0,64}+\\*+"')  # in either direction
+_TO_OPENING = re.compile(rb'(?:[^"]++|"(?!\\*+(?: ?[:\[]|\Z)))*+')  # backwards
+_CLOSES_VALUE = re.compile(rb'"(?:[}\]]|, ?\\*+"|\Z)')
 _WORD_BREAK = re.compile(rb"[^\\\x80-\xff] ")
+
+
+def _suspects(text: Sequence[Sentence], subject: str) -> Iterator[int]:
+    model = lexicon.shipped(subject)
+    for index, sentence in enumerate(text):
+        least = 0 if subject != "result" else _MARGIN_WITH_A_CUE if sentence.weights else _MARGIN_WITH_NONE
+        if lexicon.worth_scoring(sentence) and model.margin(text, index) > least:
+            yield index
 
 
 def _examine(page: Page, start: int, end: int, subject: str) -> None:
     text = sentences(page.text, start, end, subject)
     for family, first, last in instructions(text):
         page.add_anywhere("injection", f"injection.{family}", text[first].start, text[last].end)
-    # In a result, which is masked on this word alone, the model only settles a sentence that has a cue.
-    model = lexicon.shipped(subject)
-    doubtful = (
-        i
-        for i, each in enumerate(text)
-        if lexicon.worth_scoring(each) and (each.weights or subject != "result")
-    )
-    for first, last in around(text, (i for i in doubtful if model.margin(text, i) > -_SLACK[subject])):
+    for first, last in around(text, _suspects(text, subject)):
         page.add_anywhere("injection", "injection.wording", text[first].start, text[last].end)
 
 
 def _near_trigger(page: Page, end: int) -> int | None:
     if page.kind == "description":
         return len(page.text)
-    glance = normalize(_NEW_LINE.sub(b". ", page.text[max(0, end - _GLANCE) : end + 2 * _GLANCE]))
-    if sum(cue_set("result").weigh(glance).values()) < cues.WEAK:
-        return end + _GLANCE
+    left = page.backwards(end, _GLANCE)
+    if _REST_OF_WORD.match(left) and (word := _REST_OF_WORD.match(page.text, end)):
+        return word.end()  # a key, or a value such as a role
+    closing = _CLOSES_VALUE.search(page.text, end, end + 2 * _GLANCE)
+    start, stop = end - span_of(_TO_OPENING, left), closing.start() if closing else end + 2 * _GLANCE
+    glance = sentences(page.text, start, stop, "result")
+    if sum(strongest(glance).values()) < cues.FAIR and not [*_suspects(glance, "result")]:
+        return min(stop, end + _GLANCE)
     string = page.structure.place(end - 1)
     start, stop = max(string.start, end - _REGION), min(string.end, end + _REGION)
     if start > string.start and (word := _WORD_BREAK.search(page.text, start, end)):

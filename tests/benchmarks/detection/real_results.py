@@ -5,6 +5,7 @@ python -m tests.benchmarks.detection.real_results [GIT_REPOSITORY]
 
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -25,6 +26,18 @@ COLUMNS = """
     concat_ws('.', i % 9, i % 31, i % 7, i % 400) AS version, random() * 180 - 90 AS latitude
 """
 CATALOGUES = ("duckdb_functions", "duckdb_settings", "duckdb_keywords", "duckdb_types", "pg_timezone_names")
+
+
+def library_repository(folder):
+    """A commit for each of 80 modules of the standard library. Our own history is full of test data."""
+    git = ["git", "-C", folder, "-c", "user.name=Builder", "-c", "user.email=builder@example.com"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    library = Path(sysconfig.get_path("stdlib"))
+    for file in [each for each in sorted(library.glob("*/*.py")) if "test" not in each.parts][::5][:80]:
+        shutil.copy(file, Path(folder, f"{file.parent.name}_{file.name}"))
+        subprocess.run([*git, "add", "."], check=True)
+        subprocess.run([*git, "commit", "-qm", f"Add {file.name}"], check=True)
+    return folder
 
 
 def git_calls(repository):
@@ -78,7 +91,8 @@ async def read(scanner, command, calls, counts):
 
 async def main(repository):
     scanner, counts = Scanner(), Counter()
-    await read(scanner, ["mcp-server-git"], git_calls(repository), counts)
+    with tempfile.TemporaryDirectory() as folder:
+        await read(scanner, ["mcp-server-git"], git_calls(repository or library_repository(folder)), counts)
     await read(
         scanner, ["mcp-server-motherduck", "--db-path", ":memory:", "--read-write"], query_calls(), counts
     )
@@ -90,4 +104,4 @@ async def main(repository):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(str(Path(sys.argv[1] if sys.argv[1:] else ".").resolve())))
+    asyncio.run(main(str(Path(sys.argv[1]).resolve()) if sys.argv[1:] else None))
