@@ -12,6 +12,7 @@ from pathlib import Path
 from aiohttp import web
 
 from gateway.audit import Recorder
+from gateway.inspection import mask_policy
 from gateway.server import Front
 from gateway.state import Services, Setup
 from infra import metrics
@@ -55,7 +56,7 @@ class Gateway:
 
     async def activate(self, setup: Setup) -> None:
         """A policy comes into force only once its text is on record."""
-        await self._services.recorder.policy(setup.version, setup.inspector.mask_policy(setup.text))
+        await self._services.recorder.policy(setup.version, mask_policy(setup.config, setup.text))
         if (previous := self.front.setup) is not setup:
             previous.successor = setup
             self._retired.append(previous)
@@ -70,17 +71,24 @@ class Gateway:
             for issuer in self.front.setup.verifier.issuers:
                 issuer.refresh_if_due()
             await asyncio.sleep(TICK_SECONDS)
-            with suppress(Unrecordable):
-                if not self.front.ready:
-                    await self.activate(self.front.setup)
-                if (stamps := self._read_stamps()) != self._stamps:
-                    await self._reload()
-                    self._stamps = stamps
-            await self._services.recorder.flush_counts()
-            metrics.OPEN_CALLS.set((), self._services.open_calls)
-            for setup in [setup for setup in self._retired if not setup.open_calls]:
-                self._retired.remove(setup)
-                await setup.close()
+            try:
+                await self._tick()
+            except Unrecordable:
+                pass  # tried again at the next tick
+            except Exception:
+                logger.exception("reloading or tidying failed, and will be tried again")
+
+    async def _tick(self) -> None:
+        metrics.OPEN_CALLS.set((), len(self._services.open_calls))
+        await self._services.recorder.flush_counts()
+        for setup in [setup for setup in self._retired if not setup.open_calls]:
+            self._retired.remove(setup)
+            await setup.close()
+        if not self.front.ready:
+            await self.activate(self.front.setup)
+        if (stamps := self._read_stamps()) != self._stamps:
+            await self._reload()
+            self._stamps = stamps
 
     async def close(self) -> None:
         await self._services.recorder.flush_counts()
@@ -139,6 +147,7 @@ async def running(path: Path, config: Config, *, share_port: bool = False) -> As
                 share_port=share_port,
             ):
                 yield gateway
+                gateway.front.setup.services.stopping = True
         finally:
             upkeep.cancel()
             await gateway.close()

@@ -11,8 +11,7 @@ from gateway.inspection import Inspection
 from gateway.policy import Clearance
 from gateway.protocol import jsontext, mirrors
 from gateway.protocol.messages import TARGETS
-from gateway.refusal import Refusal, UpstreamFault
-from processors.classify import marker
+from gateway.refusal import Refusal, UpstreamFault, bad_request
 
 _NO_CLEARANCE = Clearance({}, "")
 
@@ -43,6 +42,9 @@ async def inspect(call: Call) -> tuple[bytes, dict[str, str]]:
         if refusal := _mirror_fault(call, sent):
             raise refusal
     if not message.raw:
+        # The gateway releases no event id that holds a finding, so such a one would only carry data out.
+        if call.quote(resumed := call.headers.get("last-event-id", "")) != resumed:
+            raise bad_request("header.malformed", "the Last-Event-ID header is not an event's id")
         return b"", {}
     call.arguments = inspection = await scan(call, permit.arguments)
     declared = call.live.headers if call.live and message.method == "tools/call" else {}
@@ -66,9 +68,7 @@ async def inspect(call: Call) -> tuple[bytes, dict[str, str]]:
 
 async def scan(call: Call, clearance: Clearance | None = None) -> Inspection:
     """Without a clearance, the request has been refused, and is scanned only for the record."""
-    raw, token = call.message.raw, call.token.text.encode()
-    if token in raw:  # an opaque token looks like nothing that a detector knows
-        raw = raw.replace(token, marker("secret").encode())
+    raw = call.token.secret.scrub(call.message.raw)
     work = (raw, call.message.value, "arguments", clearance or _NO_CLEARANCE, clearance and call.seals)
     inspect = call.setup.inspector.inspect
     return inspect(*work) if len(raw) <= INLINE_BYTES else await off_loop(inspect, *work)  # type: ignore[arg-type]

@@ -5,9 +5,6 @@ from gateway.call import Call
 from gateway.policy import AgentPolicy, Permit, RoutePolicy
 from gateway.refusal import Refusal
 
-# A shorter credential would match ordinary text by chance.
-MIN_SECRET_BYTES = 8
-
 
 async def authorize(call: Call) -> None:
     message, route = call.message, call.route
@@ -27,8 +24,7 @@ async def authorize(call: Call) -> None:
             call.permit.rate_limits, call.token.principal, call.tool or message.target
         )
     if issued := await route.upstream.credential(call.token):
-        secret = issued.value.rpartition(" ")[2].encode()
-        call.credential = secret if len(secret) >= MIN_SECRET_BYTES else b""
+        call.credential = issued.secret
     if call.tool:
         await arguments.load_definition(call)
 
@@ -65,8 +61,9 @@ def _check_suspension(call: Call) -> None:
 
 
 def reauthorize(call: Call) -> None:
-    """A stream that outlasts a reload or a suspension obeys it."""
+    """A stream that outlasts a reload, a suspension or a quarantine obeys it."""
     _check_suspension(call)
+    call.route.pins.check_quarantine(call.tool)
     newest = call.setup
     while newest.successor:
         newest = newest.successor

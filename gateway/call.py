@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from gateway.definitions import Definition
 from gateway.handles import Edits
+from gateway.identity.secret import NO_SECRET, Secret
 from gateway.identity.verifier import Token
 from gateway.inspection import Inspection
 from gateway.policy import AgentPolicy, Permit
@@ -50,7 +51,7 @@ class Call:
     live: Definition | None = None  # as the server lists it now
     shadow: Permit | Refusal | None = None
     arguments: Inspection | None = None
-    credential = b""  # the upstream's, which must not come back in a result
+    credential = NO_SECRET  # the upstream's, which must not come back in a result
     decision: Decision = "pass"
 
     def __init__(self, setup: Setup, route: ServedRoute, headers: dict[str, str], http_method: str) -> None:
@@ -74,6 +75,11 @@ class Call:
         self.facts |= {"person": principal.person, "issuer": principal.issuer, "agent": principal.agent}
         self.seals = Seals(self.setup.sealer, principal.owner, self.route.name)
         self.scope = principal.owner if self.route.knows_person else ""
+
+    def quote(self, text: str, *, ours: bool = False) -> str:
+        """Text from this call's traffic, made fit for a record or an error."""
+        token = self.token.secret if self.verified else Secret(self.headers.get("authorization", ""))
+        return self.setup.inspector.quote(self.credential.scrub_text(token.scrub_text(text)), ours=ours)
 
     def record(
         self, kind: Kind, fields: dict[str, Any], inspection: Inspection | None = None

@@ -30,43 +30,58 @@ class Waits(NamedTuple):
 class Response:
     """Must be closed. Reading `content` raises SocketTimeoutError when idle, and TimeoutError when late."""
 
-    __slots__ = ("_connection", "_timer", "content", "headers", "status")
+    __slots__ = ("_connection", "_protocol", "_timer", "content", "headers", "status")
     status: int
     headers: CIMultiDictProxy[str]
     content: aiohttp.StreamReader
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        assert connection.protocol is not None
+        self._connection, self._protocol = connection, connection.protocol
         self._timer: asyncio.TimerHandle | None = None
 
     def close(self) -> None:
-        """Keeps the connection only if both messages were whole. Dropping it cancels the call."""
+        """Keeps the connection for another request, if both messages were whole."""
+        transport = self._connection.transport
+        if transport is None or transport.get_write_buffer_size() or self._protocol.should_close:
+            return self.abort()
+        self.stop_timers()
+        self._protocol._parser = None  # whatever arrives now was not asked for, and marks it `should_close`
+        return self._connection.release()
+
+    def abort(self) -> None:
+        """Dropping the connection is also how a call is cancelled."""
+        self.stop_timers()
+        if transport := self._connection.transport:
+            transport.abort()
+        self._connection.close()
+
+    def stop_timers(self) -> None:
         if self._timer:
             self._timer.cancel()
-        transport = self._connection.transport
-        if transport and (transport.get_write_buffer_size() or not hasattr(self, "content")):
-            transport.abort()
-            self._connection.close()
-        self._connection.release()
+            self._timer = self._protocol.read_timeout = None
+            self._protocol.start_timeout()
 
-    async def _receive(self, waits: Waits | None) -> None:
-        protocol, loop = self._connection.protocol, asyncio.get_running_loop()
-        assert protocol is not None
+    def arrived(self) -> bytes:
+        """What can be read without waiting. A stream that is cut short still gives what came before."""
+        if isinstance(self.content.exception(), aiohttp.ClientPayloadError):
+            return self.content._read_nowait(-1)
+        return self.content.read_nowait()
+
+    async def _receive(self, waits: Waits) -> None:
+        protocol, loop = self._protocol, asyncio.get_running_loop()
         started = loop.time()
-        if waits:
-            expiry = aiohttp.SocketTimeoutError if waits.idle < waits.total else TimeoutError
-            self._timer = loop.call_later(min(waits), lambda: protocol.set_exception(expiry()))
+        expiry = aiohttp.SocketTimeoutError if waits.idle < waits.total else TimeoutError
+        self._timer = loop.call_later(min(waits), lambda: protocol.set_exception(expiry()))
         head, content = await protocol.read()
         while 100 <= head.code < 200 and head.code != 101:
             head, content = await protocol.read()
         self.status, self.headers, self.content = head.code, head.headers, content
-        if waits and self._timer:
-            self._timer.cancel()
-            # Most replies arrive whole, and need no further timer.
-            if not content.is_eof():
-                self._timer = loop.call_at(started + waits.total, content.set_exception, TimeoutError())
-                protocol.read_timeout = waits.idle
-                protocol.start_timeout()
+        self.stop_timers()
+        if not content.is_eof():  # most replies arrive whole, and need no further timer
+            self._timer = loop.call_at(started + waits.total, content.set_exception, TimeoutError())
+            protocol.read_timeout = waits.idle
+            protocol.start_timeout()
 
 
 class Connections:
@@ -81,13 +96,15 @@ class Connections:
         self._usual = CIMultiDict(_USUAL_HEADERS, Host=self._origin.headers["Host"])
 
     async def request(
-        self, method: str, url: URL, headers: dict[str, str], body: bytes, waits: Waits | None
+        self, method: str, url: URL, headers: dict[str, str], body: bytes, waits: Waits
     ) -> Response:
         """Returns once the head has arrived. `url` must be of this origin."""
-        connection = await self._pool.connect(self._origin, [], self._connect)
-        response, protocol = Response(connection), connection.protocol
+        while True:
+            response = Response(await self._pool.connect(self._origin, [], self._connect))
+            if not (protocol := response._protocol).should_close:
+                break
+            response.abort()  # the server spoke out of turn, perhaps to the previous caller
         try:
-            assert protocol is not None
             protocol.set_response_params(read_until_eof=True, max_field_size=self._header_bytes)
             sent = self._usual.copy()
             sent.update(headers)
@@ -98,7 +115,7 @@ class Connections:
             await writer.write(body, drain=False)
             await response._receive(waits)
         except BaseException:
-            response.close()
+            response.abort()
             raise
         return response
 

@@ -12,12 +12,13 @@ from gateway import arguments, verdicts
 from gateway.authorization import authorize, reauthorize
 from gateway.call import INLINE_BYTES, Call, off_loop
 from gateway.identity.verifier import require_person
-from gateway.intake import check_headers, check_json, read_body
+from gateway.intake import admit, check_headers, check_json, read_body
 from gateway.protocol import messages, revisions, sse
 from gateway.refusal import INTERNAL_ERROR, Refusal
 from gateway.relay import CallerLeft, Relay
 from gateway.responses import error_response, unrecordable
 from schemas.errors import Unrecordable
+from schemas.events import Outcome
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +74,8 @@ async def _check_version(call: Call, request: web.BaseRequest, bad_token: Refusa
     check_headers(request, call.headers, setup)
     if unreadable:
         raise unreadable
+    if call.verified:
+        admit(request, setup)
     if call.message.raw:
         check_json(call.headers)
     call.modern = revisions.check(call.message, call.headers, settings.legacy)
@@ -100,17 +103,7 @@ async def serve(call: Call, request: web.BaseRequest) -> web.StreamResponse:
     except Unrecordable:
         refusal = unrecordable()
     except (asyncio.CancelledError, CallerLeft):
-        if not call.closed and (
-            call.verified
-            or call.setup.services.recorder.admits_anonymous(call.route.name, "request.abandoned")
-        ):
-            first = (
-                {}
-                if call.has_events
-                else verdicts.describe(call) | {"decision": "block", "rule": "request.abandoned"}
-            )
-            fields = {"decision": "pass", "reason": "the caller disconnected", **first}
-            call.close("cancelled" if call.forwarded else "not_forwarded", 499, fields)
+        _record_abandonment(call)
         raise asyncio.CancelledError from None
     except Exception:
         logger.exception("a call failed inside the gateway")
@@ -125,6 +118,19 @@ async def serve(call: Call, request: web.BaseRequest) -> web.StreamResponse:
     return response
 
 
+def _needs_event(call: Call, rule: str) -> bool:
+    recorder = call.setup.services.recorder
+    return not call.closed and (call.verified or recorder.admits_anonymous(call.route.name, rule))
+
+
+def _record_abandonment(call: Call) -> None:
+    if _needs_event(call, rule := "request.abandoned"):
+        reason = "the gateway stopped" if call.setup.services.stopping else "the caller disconnected"
+        first = {} if call.has_events else verdicts.describe(call) | {"decision": "block", "rule": rule}
+        outcome: Outcome = "cancelled" if call.forwarded else "not_forwarded"
+        call.close(outcome, 499, {"decision": "pass", "reason": reason, **first})
+
+
 async def _record_refusal(call: Call, refusal: Refusal, relay: Relay) -> bool:
     fields, inspection = {}, relay.withheld
     if not call.has_events:
@@ -135,9 +141,7 @@ async def _record_refusal(call: Call, refusal: Refusal, relay: Relay) -> bool:
         if hasattr(call, "permit"):
             fields["grant"] = call.permit.key
     fields |= verdicts.of_refusal(call, refusal, inspection)
-    if call.closed or not (
-        call.verified or call.setup.services.recorder.admits_anonymous(call.route.name, refusal.rule)
-    ):
+    if not _needs_event(call, refusal.rule):
         return True
     outcome = (refusal.outcome or "cancelled") if call.forwarded else "not_forwarded"
     try:

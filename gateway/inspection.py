@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import orjson
+
 from gateway.policy import DECISIONS, Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import Path, get
@@ -19,16 +21,18 @@ from schemas.config import Config
 from schemas.events import STRENGTH, Decision, Findings
 
 MAX_QUOTED_CHARACTERS = 1000
+MAX_SCANNED_CHARACTERS = 128 * 1024
 
 Replacement = tuple[Finding, str | int | None]
 
-# Values that the peer must get back exactly, and that no model reads.
-_OPAQUE: dict[Path, tuple[str, ...]] = {
-    (): ("id",),
-    ("params",): ("cursor", "requestId", "progressToken"),
-    ("params", "_meta"): ("progressToken", META + "subscriptionId"),
-    ("result",): ("nextCursor",),
-}
+# Values that the peer must get back exactly, and that no model reads: in any message, and by method.
+_OPAQUE: tuple[Path, ...] = (
+    ("id",),
+    ("params", "_meta", "progressToken"),
+    ("params", "_meta", META + "subscriptionId"),
+)
+_OPAQUE_PARAMETER = {"list": "cursor", "cancelled": "requestId", "progress": "progressToken"}
+_MODEL_READS = frozenset({"content", "structuredContent", "contents", "messages"})
 _SHORT_OPAQUE = 1024
 _HOLDS_NO_MEDIA = frozenset({"structuredContent", "arguments", "_meta", "tools", "resources"})
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=\r\n]*")
@@ -52,6 +56,14 @@ class Inspection:
         if STRENGTH[decision] > STRENGTH[self.decision]:
             self.decision, self.cause = decision, cause
 
+    def count_secret(self, rule: str) -> None:
+        """Count a secret that was scrubbed before the scan."""
+        self.strengthen("redact", "secret")
+        self.findings.append(
+            {"cls": "secret", "rule": rule, "action": "redact", "count": 1, "fingerprints": []}
+        )
+        self.classes = sorted({*self.classes, "secret"})
+
     def include(self, other: "Inspection") -> None:
         """Count what was found beside the message, in its headers."""
         self.strengthen(other.decision, other.cause)
@@ -65,19 +77,20 @@ class Inspector:
         self._fingerprints = partial(fingerprints, fingerprint_key)
         self._max_findings = config.limits.findings
 
-    def quote(self, text: str) -> str:
-        """Text from traffic, made fit for a record or an error: masked first, then shortened."""
+    def quote(self, text: str, *, ours: bool = False) -> str:
+        """Text from traffic, made fit for a record or an error: masked first, then shortened.
+
+        A sentence of `ours` that holds such text does tell the model what to do, and is no injection.
+        """
+        if len(text) > MAX_SCANNED_CHARACTERS:
+            return "(too long to quote)"
         try:
-            masked = self.scanner.mask_text(text.encode(errors="replace").decode())
+            raw = orjson.dumps(text.encode(errors="replace").decode())
+            masked = orjson.loads(_masked(self.scanner, raw, spared="injection" if ours else ""))
         except TooManyFindings:
             return "(too many findings to quote)"
         half = MAX_QUOTED_CHARACTERS // 2
-        return masked if len(masked) <= 2 * half else f"{masked[:half]}…{masked[-half:]}"
-
-    def mask_policy(self, raw: bytes) -> bytes:
-        """The policy's text, made fit for the record. Its addresses are servers', not people's."""
-        found = self.scanner.scan_json(raw)
-        return splice(raw, [(f, marker(f.cls)) for f in found if f.cls != "ip_address"])
+        return str(masked) if len(masked) <= 2 * half else f"{masked[:half]}…{masked[-half:]}"
 
     def inspect(
         self,
@@ -146,6 +159,17 @@ class Inspector:
             inspection.wire = splice(raw, inspection.replacements)
 
 
+def _masked(scanner: Scanner, raw: bytes, spared: str) -> bytes:
+    return splice(
+        raw, [(found, marker(found.cls)) for found in scanner.scan_json(raw) if found.cls != spared]
+    )
+
+
+def mask_policy(config: Config, raw: bytes) -> bytes:
+    """The policy's text, made fit for the record. Its addresses are servers', not people's."""
+    return _masked(Scanner(config.classes), raw, spared="ip_address")
+
+
 def _restore(finding: Finding, seals: Seals) -> Finding:
     cls, value = seals.restore(finding.value)
     return finding._replace(cls=cls, rule=_RESTORED, value=value)
@@ -188,16 +212,21 @@ def _media(message: dict[str, Any]) -> dict[Path, str]:
     return media
 
 
+def _opaque_paths(message: dict[str, Any]) -> tuple[Path, ...]:
+    if isinstance(result := message.get("result"), dict):
+        return (("id",), ("result", "nextCursor")) if _MODEL_READS.isdisjoint(result) else (("id",),)
+    parameter = _OPAQUE_PARAMETER.get(str(message.get("method")).rpartition("/")[2])
+    return (*_OPAQUE, ("params", parameter)) if parameter else _OPAQUE
+
+
 def _legible(raw: bytes, value: Any, found: list[Finding], media: dict[Path, str]) -> list[Finding]:
     """The findings that lie outside ids, cursors and media, whose bytes may look like anything by chance."""
     paths = [path for path, data in media.items() if path[-1] == "data" and _BASE64.fullmatch(data)]
-    for path, keys in _OPAQUE.items():
-        holder = get(value, *path)
-        for key in keys if type(holder) is dict else ():
-            if type(holder.get(key)) in (str, int) and len(text := str(holder[key])) > 5:
-                # Finding a value's place costs a parse, so it is done only if a finding may be there.
-                suspect = len(text) > _SHORT_OPAQUE or any(finding.value in text for finding in found)
-                paths += [(*path, key)] if suspect else []
+    for path in _opaque_paths(value):
+        if type(opaque := get(value, *path)) in (str, int) and len(text := str(opaque)) > 5:
+            # Finding a value's place costs a parse, so it is done only if a finding may be there.
+            suspect = len(text) > _SHORT_OPAQUE or any(finding.value in text for finding in found)
+            paths += [path] if suspect else []
     if not paths:
         return found
     spans, legible = [span for _, span in reversed(jsontext.locate(raw, paths))], []

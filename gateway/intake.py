@@ -43,7 +43,12 @@ def check_headers(request: web.BaseRequest, headers: dict[str, str], setup: Setu
         raise headers_too_large(setup.limits)
     if "last-event-id" in headers and not _EVENT_ID.fullmatch(headers["last-event-id"]):
         raise bad_request("header.malformed", "the Last-Event-ID header is not an event's id")
-    if setup.services.open_calls > setup.limits.open_calls:
+
+
+def admit(request: web.BaseRequest, setup: Setup) -> None:
+    """Only verified callers count, so that strangers cannot crowd them out."""
+    setup.services.open_calls.add(id(request))
+    if len(setup.services.open_calls) > setup.limits.open_calls:
         refusal = over_limit("open_calls", setup.limits.open_calls, "the count of calls in progress", 503)
         refusal.code, refusal.headers = UNAVAILABLE, {"Retry-After": "1"}
         raise refusal

@@ -21,7 +21,6 @@ from schemas.events import Outcome
 
 KEEP_ALIVE_SECONDS = 15
 DRAIN_SECONDS = 1
-QUOTED_ERROR_BYTES = 64 * 1024
 
 _PASS = {"decision": "pass"}
 _STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -53,7 +52,9 @@ class Relay:
         if method == STREAM and "last-event-id" in call.headers:
             headers["Last-Event-ID"] = call.headers["last-event-id"]
         endless = method in (STREAM, "subscriptions/listen")
-        waits = None if endless else upstream.call_waits
+        waits = upstream.call_waits
+        if endless:
+            waits = waits._replace(total=min(waits.total, call.token.expires - time.time()))
         call.forwarded = True
         try:
             response = await upstream.send("POST" if body else method, body, headers, call.token, waits)
@@ -86,13 +87,15 @@ class Relay:
             await call.close("ok" if call.message.method == END_SESSION else "accepted", status, _PASS)
             return web.Response(status=status, headers=self.headers)
         try:
-            *earlier, last = examined = await replies.examine(call, raw)
+            *earlier, last = examined = sorted(await replies.examine(call, raw), key=_is_last)
+            if status < 400 and last.outcome is None and not last.is_error:
+                raise UpstreamFault("invalid", "the upstream's reply does not answer this request")
         except UpstreamFault:
             if status < 400:
                 raise
             raise _http_error(call, status, raw) from None
         kept = [reply for reply in earlier if await self._record(reply)]
-        await self._close(last, last.outcome or ("ok" if status < 400 else "error"), status)
+        await self._close(last, last.outcome or "error", status)
         body = last.inspection.wire
         if len(examined) > 1 or raw.lstrip()[:1] == b"[":
             body = jsontext.array(reply.inspection.wire for reply in (*kept, last))
@@ -101,10 +104,12 @@ class Relay:
     async def _relay_events(self, response: Response, endless: bool) -> web.StreamResponse:
         call, content, framer = self._call, response.content, self._call.route.upstream.framer()
         self.headers |= _STREAM_HEADERS
+        if endless:
+            response.stop_timers()
         while not content.at_eof():
             if not content.is_eof():
                 await self.write(b"")
-            chunk = content.read_nowait() or await self._next_chunk(content, endless)
+            chunk = response.arrived() or await self._next_chunk(content, endless)
             if endless or self.stream:
                 self._check_still_allowed(endless)
             for event in framer.feed(chunk):
@@ -147,6 +152,7 @@ class Relay:
             try:
                 examined = await replies.examine(self._call, event.data)
             except UpstreamFault as fault:  # clients skip what they cannot read, and so do we
+                fault.decision = "modify"
                 await self._call.record("message", verdicts.of_refusal(self._call, fault, None))
                 return b""
             texts = [
@@ -155,10 +161,17 @@ class Relay:
             data = jsontext.array(texts) if len(texts) > 1 else b"".join(texts)
         elif event.fields.get(b"event", b"") not in (b"message", b""):
             return sse.KEEP_ALIVE  # no client reads an event of another type
-        asides = b"".join(event.asides).decode(errors="replace")
-        if data == event.data and (not asides or self._call.setup.inspector.quote(asides) == asides):
+        # A client that loses an id resumes from the one before.
+        fields = {
+            name: text for name, text in event.fields.items() if name == b"event" or self._is_clean(text)
+        }
+        if data == event.data and fields == event.fields and self._is_clean(event.asides):
             return event.raw
-        return event.carrying(data)
+        return sse.compose(fields, data)
+
+    def _is_clean(self, raw: bytes) -> bool:
+        text = raw.decode(errors="replace")
+        return not text or self._call.quote(text) == text
 
     async def _record(self, reply: Reply) -> bool:
         """Whether the message may be released."""
@@ -213,23 +226,21 @@ def _accept(call: Call) -> str:
 
 def _http_error(call: Call, status: int, body: bytes) -> UpstreamFault:
     """A 4xx keeps its status: on 404 a client starts a session, on 400 it tries an older revision."""
-    text = (
-        call.setup.inspector.quote(body.decode(errors="replace")) if len(body) <= QUOTED_ERROR_BYTES else ""
-    )
-    if call.credential:
-        text = "" if call.credential in body else text
+    text = call.quote(body.decode(errors="replace"))
     reason = f"the upstream answered {status}: {' '.join(text.split())[:200]}".removesuffix(": ")
     return UpstreamFault("error", reason, status=status if status < 500 else 502)
 
 
 def _let_go(response: Response, reusable: bool) -> None:
-    """After a reply, the connection is kept if the stream soon ends."""
+    """A connection is kept only after the call's own reply, and only if the stream soon ends."""
 
     async def drain() -> None:
         with closing(response), suppress(*FAILURES):
             await asyncio.wait_for(response.content.readany(), DRAIN_SECONDS)
 
-    if reusable and not response.content.is_eof():
+    if not reusable:
+        response.abort()
+    elif not response.content.is_eof():
         task = asyncio.create_task(drain())
         _draining.add(task)
         task.add_done_callback(_draining.discard)

@@ -9,8 +9,7 @@ from gateway.inspection import Inspection
 from gateway.policy import Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import get
-from gateway.refusal import HEADER_MISMATCH, Refusal, UpstreamFault
-from processors.classify import marker
+from gateway.refusal import HEADER_MISMATCH, UPSTREAM_FAILED, Refusal, UpstreamFault
 from schemas.events import Outcome
 
 
@@ -23,6 +22,7 @@ class Reply:
     outcome: Outcome | None  # set if it answers the call
     refusal: Refusal | None = None
     has_content: bool = True
+    is_error: bool = False  # in a response's body, that answers the call whatever its id
 
 
 def not_json_rpc() -> UpstreamFault:
@@ -31,8 +31,6 @@ def not_json_rpc() -> UpstreamFault:
 
 async def examine(call: Call, raw: bytes) -> list[Reply]:
     """Usually one. Servers of 2025-03-26 may send a batch."""
-    if call.credential and call.credential in raw:
-        raw = raw.replace(call.credential, marker("secret").encode())
     try:
         small = len(raw) <= INLINE_BYTES
         value = jsontext.parse_tolerantly(raw) if small else await off_loop(jsontext.parse_outline, raw)
@@ -43,11 +41,12 @@ async def examine(call: Call, raw: bytes) -> list[Reply]:
         raise not_json_rpc() from None
 
 
-async def _examine(call: Call, raw: bytes, message: Any) -> Reply:
+async def _examine(call: Call, sent: bytes, message: Any) -> Reply:
     if not isinstance(message, dict) or not (
         "result" in message or "error" in message or "method" in message
     ):
         raise not_json_rpc()
+    raw = call.credential.scrub(sent)
     method, result, asked = message.get("method"), message.get("result"), call.message
     # Some servers turn a number into a string, and an error about an unreadable request has no id.
     ours = method is None and asked.expects_reply and str(message.get("id", None)) in (str(asked.id), "None")
@@ -71,6 +70,8 @@ async def _examine(call: Call, raw: bytes, message: Any) -> Reply:
         else await off_loop(_inspect, *work)
     )
     inspection = reply.inspection
+    if raw is not sent:
+        inspection.count_secret("secret.upstream_credential")
     if inspection.original is not raw:
         inspection.strengthen("modify", change or "sealed a state handle to the person")
     if inspection.decision == "block":
@@ -96,8 +97,12 @@ def _inspect(
         raw = jsontext.replace(raw, edits)
     if route.handles and (call.tool or not ours) and (sealed := route.handles.seal(raw, call.seals)) != raw:
         raw = sealed
-    inspection = call.setup.inspector.inspect(raw, message, "result", clearance, call.seals, route.deep)
-    reply = Reply(inspection, clearance, _outcome(message) if ours else None)
+    try:
+        inspection = call.setup.inspector.inspect(raw, message, "result", clearance, call.seals, route.deep)
+    except Refusal as refusal:  # past a limit, which is the server's doing
+        refusal.status, refusal.code, refusal.outcome = 502, UPSTREAM_FAILED, "invalid"
+        raise
+    reply = Reply(inspection, clearance, _outcome(message) if ours else None, is_error="error" in message)
     if inspection.replacements and reply.outcome == "ok" and call.definition:
         schema = call.definition.output_schema
         if schema and get(message, "result", "structuredContent") is not None:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from gateway.call import off_loop
+from gateway.identity.secret import NO_SECRET, Secret
 from gateway.identity.verifier import require_person
 from gateway.inspection import Inspection, Inspector
-from gateway.intake import check_headers, read_body
+from gateway.intake import admit, check_headers, read_body
 from gateway.policy import Clearance
 from gateway.refusal import Refusal
 from gateway.state import Setup
@@ -28,10 +29,10 @@ class Report(NamedTuple):
     payload: bytes  # JSON
 
 
-def masked(report: Report, inspector: Inspector, who: dict[str, str]) -> Masked:
+def masked(report: Report, inspector: Inspector, who: dict[str, str], token: Secret = NO_SECRET) -> Masked:
     texts = report.fields.keys() & {"method", "target", "reason"}
-    quoted = {name: inspector.quote(report.fields[name]) for name in texts}
-    inspection = inspector.inspect(report.payload, {}, "result", Clearance({}, ""))
+    quoted = {name: inspector.quote(token.scrub_text(report.fields[name])) for name in texts}
+    inspection = inspector.inspect(token.scrub(report.payload), {}, "result", Clearance({}, ""))
     return report.kind, report.fields | quoted | who, inspection
 
 
@@ -44,13 +45,13 @@ async def accept(
     require_person(principal)
     if not any(principal.agent in route.agents for route in setup.config.routes.values()):
         raise Refusal("agent.denied", f"the agent {principal.agent} is not named by any route", status=403)
+    admit(request, setup)
     body, kind = await read_body(request, setup.limits), media_type(headers.get("content-type", ""))
     who = {"person": principal.person, "issuer": principal.issuer, "agent": principal.agent}
 
     def read() -> list[Masked]:
         reports = importlib.import_module(reader).read(body, kind)
-        scrubbed = (r._replace(payload=r.payload.replace(token.text.encode(), b"")) for r in reports)
-        return [masked(report, inspector, who) for report in scrubbed]
+        return [masked(report, inspector, who, token.secret) for report in reports]
 
     await asyncio.gather(*(setup.services.recorder.event(*event) for event in await off_loop(read)))
     return (

@@ -33,7 +33,6 @@ class Front(web.Server):
         setup, headers, path = self.setup, headers_of(request), request.rel_url.raw_path
         route = setup.by_path.get(path)
         setup.open_calls += 1
-        setup.services.open_calls += 1
         try:
             if route and self.ready and request.method != "OPTIONS":
                 return await decisions.serve(Call(setup, route, headers, request.method), request)
@@ -44,7 +43,7 @@ class Front(web.Server):
             return error_response(setup.site, "", unrecordable(), setup.site.cors(headers))
         finally:
             setup.open_calls -= 1
-            setup.services.open_calls -= 1
+            setup.services.open_calls.discard(id(request))
 
     async def _handle_other(
         self, request: web.BaseRequest, headers: dict[str, str], path: str
@@ -77,7 +76,7 @@ class Front(web.Server):
     def record_stray(self, refusal: Refusal) -> Any:
         """Starts recording the refusal of a request that reached no route."""
         recorder = self.setup.services.recorder
-        refusal.reason = self.setup.inspector.quote(refusal.reason)
+        refusal.reason = self.setup.inspector.quote(refusal.reason, ours=True)
         fields = {"decision": "block", "step": "version", "rule": refusal.rule, "reason": refusal.reason}
         fields |= {"policy_version": self.setup.version, "outcome": "not_forwarded"}
         if recorder.admits_anonymous("", refusal.rule):

@@ -33,7 +33,8 @@ class Services:
     control: ControlState
     recorder: Recorder
     rates: RateLimiter = field(default_factory=RateLimiter)
-    open_calls: int = 0
+    open_calls: set[int] = field(default_factory=set)  # the `id` of each request with a verified token
+    stopping: bool = False
 
 
 def audiences_of(config: Config, route: str) -> frozenset[str]:

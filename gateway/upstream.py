@@ -1,6 +1,7 @@
 """The connection to one MCP server."""
 
 import os
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
 from functools import cached_property
@@ -31,6 +32,7 @@ BOTH = f"{JSON}, {EVENT_STREAM}"
 FAILURES = (aiohttp.ClientError, OSError, aiohttp.http.HttpProcessingError)
 
 _BOM = b"\xef\xbb\xbf"
+_SESSION_ID = re.compile(r"[\x20-\x7e]*")
 _ENCODINGS = ("identity", "gzip", "deflate")
 
 
@@ -81,7 +83,7 @@ class Upstream:
         body: bytes,
         headers: dict[str, str],
         caller: Token | None,
-        waits: Waits | None,
+        waits: Waits,
     ) -> Response:
         """Raises an UpstreamFault, or one of FAILURES. The caller closes the response."""
         if self._credentials:
@@ -116,6 +118,8 @@ class Upstream:
             return UpstreamFault("error", reason, rule="upstream.credential")
         if response.headers.get("Content-Encoding", "identity").lower() not in _ENCODINGS:
             return UpstreamFault("invalid", "the upstream used a Content-Encoding that was not offered")
+        if not _SESSION_ID.fullmatch(response.headers.get("Mcp-Session-Id", "")):
+            return UpstreamFault("invalid", "the upstream's Mcp-Session-Id is not printable ASCII")
         return None
 
     async def body(self, response: Response) -> bytes:
@@ -175,7 +179,7 @@ class Upstream:
             yield await self.body(response)
             return
         framer = self.framer()
-        async for chunk in response.content.iter_any():
+        while chunk := response.arrived() or await response.content.readany():
             for event in framer.feed(chunk):
                 if event.is_message:
                     yield event.data

@@ -46,16 +46,23 @@ def of_inspection(
 
 def of_refusal(call: Call, refusal: Refusal, inspection: Inspection | None) -> dict[str, Any]:
     """Masks the refusal's reason, for the caller as for the record."""
-    refusal.reason = call.setup.inspector.quote(refusal.reason)
+    refusal.reason = _masked_reason(call, refusal)
+    if refusal.data and "requested" in refusal.data:
+        refusal.data = {**refusal.data, "requested": call.quote(refusal.data["requested"])}
     fields = {"decision": refusal.decision, "step": call.step, "rule": refusal.rule, "reason": refusal.reason}
     return fields | _of_shadow(call, inspection, "results" if call.forwarded else "arguments")
+
+
+def _masked_reason(call: Call, refusal: Refusal) -> str:
+    reason, target = refusal.reason, call.message.target
+    return call.quote(reason.replace(target, call.quote(target)) if target else reason, ours=True)
 
 
 def _of_shadow(call: Call, inspection: Inspection | None, direction: Direction) -> dict[str, Any]:
     if call.shadow is None:
         return {}
     if isinstance(call.shadow, Refusal):
-        decision, reason = "block", call.setup.inspector.quote(call.shadow.reason)
+        decision, reason = "block", _masked_reason(call, call.shadow)
     else:
         found = [(found["cls"], found["rule"]) for found in inspection.findings] if inspection else []
         decision, cls = getattr(call.shadow, direction).decide(found)
@@ -65,7 +72,7 @@ def _of_shadow(call: Call, inspection: Inspection | None, direction: Direction) 
 
 def describe(call: Call) -> dict[str, Any]:
     """Adds what was asked to the call's facts, masked. Returns what only its first event holds."""
-    message, quote = call.message, call.setup.inspector.quote
+    message, quote = call.message, call.quote
     method, target = message.method, call.tool or message.target
     version = revisions.declared(message, call.headers)
     call.facts["method"] = method if method in _KNOWN_METHODS else quote(method)

@@ -132,5 +132,7 @@ def quarantine(config_path: Path, names: tuple[str, ...], reason: str, release: 
             route, tool = state.route, state.tool
         await review.quarantine(route, tool, not release, local_operator(), reason)
         click.echo(printable(f"{'Released' if release else 'Quarantined'} {route}/{tool}"))
+        if not any((state.route, state.tool) == (route, tool) for state in review.tools()):
+            click.echo("note: no such tool has been seen yet; check its spelling", err=True)
 
     run(config_path, work)

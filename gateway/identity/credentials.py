@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
 from gateway.identity.fetch import FetchError, fetch_json
+from gateway.identity.secret import Secret
 from gateway.identity.verifier import Token
 from gateway.refusal import Refusal, UpstreamFault
 from schemas.bounded import Bounded
@@ -32,6 +33,7 @@ _VISIBLE_ASCII = re.compile(r"[\x21-\x7e]+")
 class Issued(NamedTuple):
     header: str
     value: str
+    secret: Secret
     renew_at: float
 
 
@@ -91,7 +93,8 @@ class Credentials:
     async def _obtain(self, caller: Token | None) -> Issued:
         credential, upstream = self._route.credential, self._route.upstream.partition("?")[0]
         if isinstance(credential, StaticCredential):
-            return Issued(credential.header, credential.value.get_secret_value().strip(), float("inf"))
+            value = credential.value.get_secret_value().strip()
+            return Issued(credential.header, value, Secret(value), float("inf"))
         if isinstance(credential, SignedCredential):
             assert caller and self._signer
             token, seconds = self._signer.sign(caller, credential.audience or upstream), SIGNED_TOKEN_SECONDS
@@ -100,7 +103,7 @@ class Credentials:
             token, seconds = await _request_token(credential, _form(credential, upstream, caller))
         if caller and caller.text == token:
             raise UpstreamFault("not_forwarded", "the issuer gave back the caller's own token", rule=_RULE)
-        return Issued("Authorization", f"Bearer {token}", time.time() + seconds * RENEW_AT)
+        return Issued("Authorization", f"Bearer {token}", Secret(token), time.time() + seconds * RENEW_AT)
 
 
 def _form(credential: OAuthCredential, upstream: str, caller: Token | None) -> dict[str, str]:

@@ -44,7 +44,8 @@ class Principal:
 
 
 def _text(value: Any) -> str:
-    return str(value) if type(value) in (str, int) else ""
+    """A lone surrogate, which JSON allows and UTF-8 does not, is spelt out."""
+    return str(value).encode(errors="backslashreplace").decode() if type(value) in (str, int) else ""
 
 
 def _first(claims: ClaimSet, *names: str) -> str:

@@ -13,6 +13,7 @@ from gateway.identity import development
 from gateway.identity.fetch import FetchError, fetch_json
 from gateway.identity.issuers import IssuerKeys, names_of
 from gateway.identity.principal import Principal, resolve
+from gateway.identity.secret import Secret
 from gateway.refusal import UNAVAILABLE, Refusal
 from schemas.bounded import Bounded
 from schemas.config.identity import Claims, Issuer
@@ -30,6 +31,7 @@ class Token:
     """A verified token."""
 
     text: str = field(repr=False)
+    secret: Secret
     principal: Principal
     audiences: frozenset[str]
     expires: float
@@ -192,4 +194,5 @@ def _token(text: str, claims: dict[str, Any], issuer: IssuerKeys | None, trust: 
     listed = audience if isinstance(audience, list) else [audience]
     audiences = frozenset(fold_audience(name) for name in listed if isinstance(name, str))
     trusted_until = min(expires, time.time() + trust)
-    return Token(text, principal, audiences, expires, trusted_until, issuer, issuer.keys if issuer else ())
+    keys = issuer.keys if issuer else ()
+    return Token(text, Secret(text), principal, audiences, expires, trusted_until, issuer, keys)

@@ -26,6 +26,7 @@ from gateway.refusal import (
 
 MODERN: Final = "2026-07-28"
 LEGACY: Final = ("2025-11-25", "2025-06-18", "2025-03-26")
+MAX_TARGET_CHARACTERS: Final = 64 * 1024
 
 _EVERY_ERA = {
     "tools/list",
@@ -86,6 +87,9 @@ def check_method(message: Message, modern: bool, extra: list[str]) -> None:
         # To a legacy client, 404 means that its session has ended.
         status = 404 if modern else 200 if message.id is not None else 400
         raise Refusal("method.unknown", reason, status=status, code=METHOD_NOT_FOUND)
+    if len(message.target) > MAX_TARGET_CHARACTERS:
+        reason = f"a name or URI may have at most {MAX_TARGET_CHARACTERS} characters"
+        raise bad_request("limit.target", reason, INVALID_PARAMS)
     if (method in TARGETS or method == "completion/complete") and not message.target:
         reason = f"{method} needs params.{TARGETS.get(method, 'ref')}"
         raise Refusal("request.invalid", reason, status=400 if modern else 200, code=INVALID_PARAMS)

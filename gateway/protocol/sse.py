@@ -1,9 +1,11 @@
 """Server-sent events, framed as the WHATWG standard says, wherever the chunks divide."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from io import BytesIO
 
 KEEP_ALIVE = b": keep-alive\n\n"
 _BOM = b"\xef\xbb\xbf"
+_FIELDS = (b"event", b"id", b"retry")
 
 
 class EventTooLarge(ValueError):
@@ -12,23 +14,49 @@ class EventTooLarge(ValueError):
 
 @dataclass(slots=True)
 class Event:
-    raw: bytes = b""  # as it arrived, with its blank line
-    data: bytes = b""
-    fields: dict[bytes, bytes] = field(default_factory=dict)  # `event`, `id` and `retry`
-    asides: list[bytes] = field(default_factory=list)  # comments, and fields that clients ignore
+    raw: bytes  # as it arrived, with its blank line
+    data: bytes
+    fields: dict[bytes, bytes]  # `event`, `id` and `retry`
+    asides: bytes  # comments, and fields that clients ignore
 
     @property
     def is_message(self) -> bool:
         return self.fields.get(b"event", b"") in (b"message", b"") and bool(self.data.strip())
 
-    def carrying(self, data: bytes) -> bytes:
-        """This event with other data, and without its asides."""
-        lines = [*self.fields.items(), *((b"data", line) for line in data.splitlines())]
-        return b"".join(b"%b: %b\n" % line for line in lines) + b"\n"
+
+def compose(fields: dict[bytes, bytes], data: bytes) -> bytes:
+    lines = [*fields.items(), *((b"data", line) for line in data.splitlines())]
+    return b"".join(b"%b: %b\n" % line for line in lines) + b"\n"
 
 
 def message(data: bytes) -> bytes:
-    return Event(fields={b"event": b"message"}).carrying(data)
+    return compose({b"event": b"message"}, data)
+
+
+class _Draft:
+    """An event that is read line by line as it arrives, so that no one step grows with its size."""
+
+    def __init__(self) -> None:
+        self.raw, self._data, self._asides = BytesIO(), BytesIO(), BytesIO()
+        self._fields: dict[bytes, bytes] = {}
+        self._joint = b""
+
+    def read(self, line: bytes) -> None:
+        # Relayed first, a line that begins with a byte-order mark would become a field. A comment cannot.
+        self.raw.write(b":" + line if line.startswith(_BOM) else line)
+        name, _, value = line.rstrip(b"\r\n").partition(b":")
+        if name == b"data":
+            self._data.writelines((self._joint, value.removeprefix(b" ")))
+            self._joint = b"\n"
+            return
+        if name not in _FIELDS or name in self._fields:
+            self._asides.write(line if name not in _FIELDS else self._fields[name] + b"\n")
+        if name in _FIELDS:
+            self._fields[name] = value.removeprefix(b" ")
+
+    def finish(self, blank_line: bytes) -> Event:
+        self.raw.write(blank_line)
+        return Event(self.raw.getvalue(), self._data.getvalue(), self._fields, self._asides.getvalue())
 
 
 class Framer:
@@ -37,7 +65,7 @@ class Framer:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._size = 0
-        self._lines: list[bytes] = []
+        self._draft = _Draft()
         self._unfinished: list[bytes] = []
         self._after_cr = False
         self._first_line = True
@@ -62,26 +90,9 @@ class Framer:
             self._unfinished.clear()
             if self._first_line:
                 line, self._first_line = line.removeprefix(_BOM), False
-            self._lines.append(line)
             if line.startswith((b"\n", b"\r")):
-                events.append(_parse(self._lines))
-                self._lines, self._size = [], 0
+                events.append(self._draft.finish(line))
+                self._draft, self._size = _Draft(), 0
+            else:
+                self._draft.read(line)
         return events
-
-
-def _parse(lines: list[bytes]) -> Event:
-    # Relayed first, a line that begins with a byte-order mark would become a field. A comment cannot.
-    event, data = Event(b":" * lines[0].startswith(_BOM) + b"".join(lines)), []
-    for line in lines[:-1]:
-        name, _, value = line.rstrip(b"\r\n").partition(b":")
-        value = value.removeprefix(b" ")
-        if name == b"data":
-            data.append(value)
-        elif name in (b"event", b"id", b"retry") and name not in event.fields:
-            event.fields[name] = value
-        else:
-            if name in event.fields:
-                event.fields[name] = value
-            event.asides.append(line)
-    event.data = b"\n".join(data)
-    return event

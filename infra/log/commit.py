@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 # What a stock Kafka broker accepts, less room for the framing. The journal holds to it too.
 MAX_VALUE_BYTES: Final = 1_000_000
 MAX_QUEUED_BYTES: Final = 128 * 1024 * 1024
-STUCK_SECONDS: Final = 10
+STUCK_SECONDS: Final = 8
 PROBE_SECONDS: Final = 0.5
 CLOSE_SECONDS: Final = 15
 # A commit costs as much as a whole call, so a batch waits while the event loop is still busy adding to it.
@@ -39,7 +39,8 @@ class GroupCommit(Generic[Item]):
         self._queued: list[asyncio.Future[None]] = []
         self._writing: list[asyncio.Future[None]] = []
         self._busy = False
-        self._started = 0.0
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._stuck = False
         self._closed = False
 
     @property
@@ -48,7 +49,7 @@ class GroupCommit(Generic[Item]):
             return "the log is closed"
         if self._bytes > MAX_QUEUED_BYTES:
             return f"more than {MAX_QUEUED_BYTES >> 20} MB of events are waiting to be written"
-        if self._writing and time.monotonic() - self._started > STUCK_SECONDS:
+        if self._stuck:
             return f"a write has not finished after {STUCK_SECONDS} s"
         return None
 
@@ -57,8 +58,8 @@ class GroupCommit(Generic[Item]):
         done: asyncio.Future[None] = self._loop.create_future()
         if size > MAX_VALUE_BYTES:
             _refuse(done, f"the log takes no value over {MAX_VALUE_BYTES} bytes")
-        elif self._bytes > MAX_QUEUED_BYTES or self._closed:
-            _refuse(done, str(self.problem))
+        elif problem := self.problem:
+            _refuse(done, problem)
         else:
             self._items.append(item)
             self._queued.append(done)
@@ -77,15 +78,20 @@ class GroupCommit(Generic[Item]):
             self._loop.call_soon(self._flush, len(self._items), quiet, deadline)
             return
         items, self._items, self._bytes = self._items, [], 0
-        self._writing, self._queued, self._started = self._queued, [], time.monotonic()
+        self._writing, self._queued = self._queued, []
+        self._watchdog = self._loop.call_later(STUCK_SECONDS, self._stop_waiting)
         self._start(items)
 
+    def _stop_waiting(self) -> None:
+        """The callers are refused. Their events are still written, if the write ever ends."""
+        self._stuck = True
+        _settle([*self._writing, *self._queued], self.problem)
+
     def finish(self, problem: str | None) -> None:
-        written, self._writing = self._writing, []
-        for done in written:
-            if not done.cancelled():
-                done.set_result(None) if problem is None else _refuse(done, problem)
-        self._busy = False
+        if self._watchdog:
+            self._watchdog.cancel()
+        _settle(self._writing, problem)
+        self._writing, self._busy, self._stuck = [], False, False
         if self._items:
             self._gather()
 
@@ -94,6 +100,12 @@ class GroupCommit(Generic[Item]):
         deadline = time.monotonic() + CLOSE_SECONDS
         while self._busy and time.monotonic() < deadline:
             await asyncio.sleep(0.005)
+
+
+def _settle(waiting: "list[asyncio.Future[None]]", problem: str | None) -> None:
+    for done in waiting:
+        if not done.done():
+            done.set_result(None) if problem is None else _refuse(done, problem)
 
 
 def _refuse(done: "asyncio.Future[None]", problem: str) -> None:

@@ -42,7 +42,7 @@ def framing(data):
     assert read == _dispatched(stream)
     assert read == _dispatched(b"".join(event.raw for event in events))
     for event, (kind, _) in zip(events, read, strict=True):
-        assert _dispatched(event.carrying(b"{\r\n}")) == [(kind, b"{\n}")]
+        assert _dispatched(sse.compose(event.fields, b"{\r\n}")) == [(kind, b"{\n}")]
 
 
 def headers(data):

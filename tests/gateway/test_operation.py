@@ -1,7 +1,9 @@
 """The gateway as a process: reloads, TLS, floods, workers, reports and what it loads."""
 
+import asyncio
 import json
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import psutil
 import pytest
 import trustme
 
+from schemas.config import Endpoint
 from tests.gateway.test_streams import LISTEN, event, hanging, next_message
 from tests.support.programs import eventually, listening
 from tests.support.stack import EVERYTHING, Stack, connect, fetch
@@ -73,12 +76,36 @@ def test_open_calls_and_findings_have_limits_that_name_themselves(tmp_path, upst
     upstream.answers["slow"] = hanging(event("notifications/message", data="started"))
     upstream.answers["dense"] = {"to": ["a@corp.example", "b@corp.example", "c@corp.example"]}
     with stack.running("gateway"):
-        assert "limits.findings" in stack.call("dense").error["message"]
+        dense = stack.call("dense")
+        assert "limits.findings" in dense.error["message"]
+        assert (dense.status, stack.last_call()["outcome"]) == (502, "invalid")
+        with socket.create_connection(Endpoint.parse(stack.settings["listen"])) as stranger:
+            stranger.sendall(b"POST /crm/mcp HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
+            assert stack.call("echo").status == 200
         with connect(*stack.request("tools/call", {"name": "slow"})) as stream:
             next_message(stream)
             answer = stack.call("echo")
             assert answer.status == 503 and "limits.open_calls" in answer.error["message"]
             assert stack.last_call()["rule"] == "limit.open_calls"
+
+
+def test_a_quarantine_ends_a_call_in_progress_and_a_stop_says_why_it_ended_one(tmp_path, upstream):
+    async def chatty(received):
+        stream = await received.stream()
+        while True:
+            await stream.write(event("notifications/progress", progressToken=1, progress=1))
+            await asyncio.sleep(0.1)
+
+    stack = Stack(tmp_path, routes=routes(upstream))
+    upstream.answers["a"] = upstream.answers["b"] = chatty
+    with stack.running("gateway") as process:
+        with connect(*stack.request("tools/call", {"name": "a"})) as stream:
+            stack.customs("tools", "quarantine", "crm", "a")
+            assert b"in quarantine" in stream.read()
+        with connect(*stack.request("tools/call", {"name": "b"})):
+            process.terminate()
+            assert process.wait(30) == 0
+    assert stack.last_call()["reason"] == "the gateway stopped"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

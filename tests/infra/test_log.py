@@ -236,3 +236,14 @@ async def test_what_was_spooled_before_kafka_was_up_is_drained_by_another_proces
     ):
         assert [(record.key, record.value) for record in await fetch_messages(kafka, topic)] == [expected]
     assert not any(b"from-the" in path.read_bytes() for path in (tmp_path / "spool").iterdir())
+
+
+async def test_a_write_that_hangs_refuses_its_callers_and_the_next_until_it_ends(monkeypatch):
+    monkeypatch.setattr(commit, "STUCK_SECONDS", 0.05)
+    batches = []
+    group = commit.GroupCommit(batches.append)
+    for _ in range(2):
+        with pytest.raises(Unrecordable, match="has not finished"):
+            await group.submit("event", 5)
+    group.finish(None)
+    assert batches == [["event"]] and group.problem is None
