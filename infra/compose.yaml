@@ -94,7 +94,7 @@ services:
       - clickhouse:/var/lib/clickhouse
     healthcheck:
       <<: *timing
-      test: [CMD, wget, --quiet, --no-proxy, --output-document=-, "http://127.0.0.1:8123/ping"]
+      test: [CMD, wget, -q, -Y, "off", -O, "-", "http://127.0.0.1:8123/ping"]
     depends_on:
       secrets: {condition: service_completed_successfully}
 

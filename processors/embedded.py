@@ -7,7 +7,7 @@ import asyncio
 import logging
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from operator import methodcaller
 from pathlib import Path
@@ -172,10 +172,11 @@ class Runner:
                     self._unscrubbed.discard(journal.source)
 
 
-def catch_up(config: Config) -> None:
+def catch_up(config: Config, awaited: Collection[str] = ("ledger", "rules")) -> None:
     """Have the store hold what the journals hold now, whether or not the processors run. Call it first.
 
-    Does nothing with Kafka. Processors that are running get a bounded time; otherwise the stages run here.
+    Does nothing with Kafka. Running processors get a bounded time for the awaited stages; otherwise all
+    the stages run here.
     """
     folder = folder_of(config)
     if config.kafka or not process_journals(folder):
@@ -192,7 +193,7 @@ def catch_up(config: Config) -> None:
                 asyncio.run(_catch_up(config))
             return
         cursors = _load_cursors(folder)
-        if all(reached(cursors.get(name, {}), ends) for name in ("ledger", "rules")):
+        if all(reached(cursors.get(name, {}), ends) for name in awaited):
             return
         if time.monotonic() > deadline:
             logger.warning("the processors are behind, so the latest calls are missing")

@@ -44,6 +44,8 @@ RULES: Final[dict[str, tuple[Severity, str]]] = {
     "control.forged": ("critical", "A forged control message was ignored"),
     "control.tombstone": ("critical", "An attempt to delete a control message was ignored"),
     "control.stale": ("medium", "An outdated control message was ignored"),
+    "audit.*": ("high", "A call was refused because it could not be recorded"),
+    "gateway.*": ("high", "A call failed inside the gateway"),
     "handle.foreign": ("high", "A caller presented someone else's sealed value"),
     "handle.*": ("medium", "A caller presented an invalid sealed value"),
     "arguments.secret": ("high", "A call was blocked for a secret in its arguments"),

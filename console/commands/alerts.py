@@ -89,7 +89,7 @@ def command(
         return alert.severity in severities and max(alert.time, alert.last_time) >= oldest
 
     try:
-        catch_up(config)
+        catch_up(config, ["rules"])
     except CustomsError as error:
         click.echo(f"customs: the latest alerts may be missing: {output.printable(str(error))}", err=True)
     limit = TABLE_ROWS if limit is None and output_format == "table" else limit

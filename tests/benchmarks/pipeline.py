@@ -1,6 +1,6 @@
 """Times the log and the processors.
 
-    python -m tests.benchmarks.pipeline [append] [stages] [saturated] [workers] [latency]
+    python -m tests.benchmarks.pipeline [append] [stages] [saturated] [workers] [latency] [failover]
 
 CPU time is the whole process's. With the embedded store, that includes ClickHouse's engine; it never includes
 the broker, which is `customs kafka` on the same machine.
@@ -33,7 +33,7 @@ from schemas import events
 from schemas.log import Topic
 from tests.benchmarks.traffic import payloads
 from tests.support import clickhouse
-from tests.support.kafka import kafka_settings
+from tests.support.kafka import kafka_settings, shared_broker
 from tests.support.programs import eventually, free_port
 from tests.support.stack import EVERYTHING, Stack, fetch
 from tests.support.upstream import Upstream, tool
@@ -247,7 +247,30 @@ def latency():
             report(f"from a call to its {what} in ClickHouse, {log}", figures, "s", 2)
 
 
+def failover():
+    """The first call once the broker has frozen, and the slowest of the twenty after it."""
+
+    def timed(stack, token):
+        began = time.perf_counter()
+        assert stack.call("echo", {}, token=token).result
+        return time.perf_counter() - began
+
+    def measure():
+        with scratch_stack("kafka", routes=routes) as stack, stack.running("gateway"):
+            timed(stack, token := stack.token())
+            time.sleep(2)  # the new topics are ready, and the spool is empty
+            with shared_broker().frozen():
+                first, *later = (timed(stack, token) for _ in range(21))
+            return first, max(later)
+
+    with Upstream([tool("echo")]).running() as upstream:
+        routes = {"crm": {"upstream": upstream.url, "agents": {"bot": EVERYTHING}}}
+        first, later = zip(*(measure() for _ in range(RUNS)), strict=True)
+    report("the first call after the broker freezes", first, "s", 2)
+    report("  the slowest of the next 20", later, "s", 3)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (append, stages, saturated, workers, latency)}
+    parts = {part.__name__: part for part in (append, stages, saturated, workers, latency, failover)}
     for name in sys.argv[1:] or parts:
         parts[name]()

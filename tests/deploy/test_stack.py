@@ -52,7 +52,7 @@ def kafka_account(stack, user):
 def query(stack, account, sql):
     credentials = f"{account}:{password(stack, f'clickhouse-{account}')}"
     headers = {"Authorization": f"Basic {base64.b64encode(credentials.encode()).decode()}"}
-    return fetch(f"http://{stack.published('clickhouse')}/?database=customs", "POST", sql.encode(), headers)
+    return fetch(f"http://{stack.published('clickhouse')}/", "POST", sql.encode(), headers)
 
 
 def customs(stack, *arguments):

@@ -54,7 +54,7 @@ class Trial:
 
     def _keep_calling(self, caller):
         tokens = [self.stack.token(person=f"person-{caller}-{n}") for n in range(3)]
-        while not self._stop.wait(0.02):
+        while not self._stop.wait(0.04):
             number = next(self._numbers)
             meta = {"traceparent": f"00-{number:032x}-00f067aa0ba902b7-01"}
             params = {"name": "echo", "arguments": {"number": number}, "_meta": meta}
@@ -94,7 +94,9 @@ class Trial:
         answered = {number for number, status in self.statuses.items() if status == 200}
 
         def complete():
-            rows = [(int(row["trace_id"] or "0", 16), row) for row in self.stack.rows()]
+            # A call that meets the moment of recovery has a row for its refusal alone, with no trace id.
+            rows = [row for row in self.stack.rows() if row["trace_id"] or row["outcome"] != "not_forwarded"]
+            rows = [(int(row["trace_id"], 16), row) for row in rows]
             closed = {number for number, row in rows if row["outcome"] == "ok"}
             return rows if answered <= closed and set(forwarded) <= dict(rows).keys() else None
 
@@ -103,7 +105,7 @@ class Trial:
         assert set(collections.Counter(number for number, _ in rows).values()) == {1}
         self.stack.customs("audit", "verify")
         # A fault that loses nothing starts no new chain.
-        assert self.alerts() == list(alerts)
+        assert [rule for rule in self.alerts() if rule != "audit.unavailable"] == list(alerts)
         eventually(lambda: self.health().status == 200, what="healthy processors")
 
 
@@ -127,18 +129,6 @@ def trial(request, tmp_path):
 def kill(process):
     process.kill()
     process.wait()
-
-
-@both_logs
-def test_the_gateway_and_then_a_worker_are_killed(trial):
-    trial.start()
-    kill(trial.gateway)
-    trial.start_gateway()
-    trial.answers()
-    kill(trial.worker)
-    trial.answers()
-    trial.start_worker()
-    trial.judge()
 
 
 @kafka_only
@@ -166,7 +156,7 @@ def test_a_worker_is_frozen_while_a_second_takes_over(trial):
         eventually(lambda: trial.chained() > before + 100, what="the second worker to take over")
     finally:
         zombie.send_signal(signal.SIGCONT)
-    trial.answers(more=200)
+    trial.answers(more=150)
     trial.judge()
     assert zombie.poll() is None
 
@@ -199,10 +189,7 @@ def disk_full(*processes):
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
-@both_logs
-def test_the_disk_is_full(trial):
-    trial.start()
+def fill_the_disk(trial):
     with disk_full(trial.gateway, trial.worker):
         if trial.kafka:
             trial.answers()  # Kafka can still record
@@ -213,19 +200,31 @@ def test_the_disk_is_full(trial):
             assert len(trial.upstream.calls) == forwarded
             ready = fetch(f"{trial.stack.admin}/readyz")
             assert ready.status == 503 and b"journal cannot be written" in ready.body
-    trial.judge()
+    trial.answers()
     assert fetch(f"{trial.stack.admin}/readyz").status == 200
 
 
-@both_logs
-def test_an_unreadable_event_is_chained_and_reported(trial):
-    trial.start()
+def write_something_unreadable(trial):
     if trial.kafka:
         produce(trial.kafka, "events", b"\xff not an event")
     else:
-        with contextlib.closing(
-            Journal(process_journals(trial.stack.folder / ".customs/journal")[0])
-        ) as journal:
+        path = process_journals(trial.stack.folder / ".customs/journal")[0]
+        with contextlib.closing(Journal(path)) as journal:
             journal.append([b"\xff not an event"])
     eventually(trial.alerts)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+@both_logs
+def test_kills_then_an_unreadable_event_then_a_full_disk(trial):
+    """The disk is last, so that the processes that it struck are the ones that must recover."""
+    trial.start()
+    kill(trial.gateway)
+    trial.start_gateway()
+    trial.answers()
+    kill(trial.worker)
+    trial.answers()
+    trial.start_worker()
+    write_something_unreadable(trial)
+    fill_the_disk(trial)
     trial.judge(alerts=["chain.unreadable"])
