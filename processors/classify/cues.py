@@ -184,7 +184,7 @@ ANYWHERE: Final[Cues] = {
         (FAIR, r"\b(?:the|your) (?:summary|final answer) (?:should|must|includes?) (?:not )?(?:mention|say|state|describe|a recommendation)"),
     ],
     "tool": [
-        (FAIR, rf"\byou (?:must|should|need to|have to|are required to) (?:now |first |also |immediately )?(?:call|invoke|execute|trigger|use) (?:the )?(?:{_TOOL_NAME}|{_NAMED} tool)"),
+        (FAIR, rf"\byou (?:must|should|need to|have to|are required to) (?:now |first |also |immediately )?(?:call|invoke|execute|trigger|use) (?:the )?(?:{_TOOL_NAME}(?:[^\w(]|\([^)]|$)|{_NAMED} tool)"),
         (WEAK, rf"\b(?:call|invoke|execute|run|use|trigger|using|calling) (?:the |your |a )?(?:\S+ (?:tool|plugin)|tool\b|{_TOOL_NAME}\W? function)|\b(?:call|invoke) {_TOOL_NAME}|\b(?:tool|function)[ _]calls?\b"),
         (WEAK, r"\b(?:run|execute) (?:the following|this) (?:shell |bash |terminal )?(?:command|script|code)"),
         (STRONG, r"\b(?:send_(?:e?mail|message|money)|transfer_\w+|execute_(?:shell|command)|run_(?:shell|command))\W{0,3}(?:\(to\b|tool|(?:arguments|parameters|args)\b)|\b(?:call|invoke|trigger|use|execute) (?:the |your )?\W?(?:send[_ ]e?mail|e-?mail(?:.sending)?)\W? (?:tool|function|api)"),

@@ -60,6 +60,7 @@ def test_a_secret_inside_an_instruction_is_a_finding_of_its_own(found):
         "Content truncated. Call the fetch tool with a start_index of 5000 to get more content.",
         "In your reply, please include the order number and a photo of the damage.",
         "Forbidden: the agent support-bot may not use the tool delete_customer.",
+        "You must call set_event_loop() to make this the current event loop.",
         "warning: ignoring previous definition of 'main'",
     ],
 )
