@@ -1,4 +1,4 @@
-"""The procedures of docs/operations.md: a restored backup verifies, goes on, and cannot hide what it lacks."""
+"""As in docs/operations.md: a restored backup verifies, goes on, and cannot hide what it lacks."""
 
 import contextlib
 import json
