@@ -166,5 +166,6 @@ class Export:
         if self.header.bodies:
             query = f"""SELECT seq, body FROM bodies
                 WHERE {reading.WITHIN} AND seq IN (SELECT seq FROM records WHERE {reading.WITHIN} AND {shown})
-                ORDER BY chain, seq SETTINGS max_block_size = {BODY_BLOCK_ROWS}"""
+                ORDER BY chain, seq
+                SETTINGS max_block_size = {BODY_BLOCK_ROWS}, read_in_order_use_buffering = 0"""
             yield from reading.rows(self._store.blocks(query, window, binary=True))

@@ -30,7 +30,8 @@ CREATE TABLE IF NOT EXISTS bodies (
 ENGINE = ReplacingMergeTree
 PARTITION BY intDiv(seq, 4194304)
 ORDER BY (chain, seq)
-SETTINGS index_granularity = 1024, fsync_after_insert = 1, fsync_part_directory = 1,
+SETTINGS index_granularity = 1024, index_granularity_bytes = 1048576,
+    fsync_after_insert = 1, fsync_part_directory = 1,
     min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 1, cleanup_delay_period = 1,
     max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 0;
 

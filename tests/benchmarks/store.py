@@ -1,7 +1,7 @@
 """Times the store.
 
     python -m tests.benchmarks.store sink             chain and sink, stored size, verification with bodies
-    python -m tests.benchmarks.store growth           the commands, at a usual size and at ten times that
+    python -m tests.benchmarks.store growth           the commands at a usual size, ten times that, and 200 KB
     python -m tests.benchmarks.store verify FOLDER    on a store that tests.benchmarks.history filled
 
 CPU time is the whole process's, so it includes ClickHouse's engine and its background merges.
@@ -31,7 +31,7 @@ from tests.support.traffic import call_events, finding
 from tests.support.trail import open_trail
 
 RUNS = 3
-GROWTH_CALLS = (20_000, 200_000)
+SIZES = ((20_000, 0), (200_000, 0), (3_000, 200_000))  # calls, and bytes added to each result
 POLICY = "routes: {crm: {upstream: 'https://crm.example.com', agents: {support-bot: {tools: ['tool_*']}}}}"
 SINK_EVENTS = 100_000
 
@@ -44,15 +44,15 @@ def rate(what, amount, unit):
     print(f"{what:44} {amount / cpu:9,.0f} {unit} per CPU-second {amount / wall:9,.0f} per second")
 
 
-def traffic(count):
-    """Events of about 1 KB, from 5,000 people. Every call has trace context, and a third have a finding."""
+def traffic(count, padding=0):
+    """Events of about 1 KB unless padded, from 5,000 people. All have trace context, a third a finding."""
     words = [os.urandom(random.randint(2, 4)).hex() for _ in range(5000)]
     for number in range(count // 2):
         masked = {"closing": {"decision": "redact", "classes": ["email"]}, "findings": [finding(str(number))]}
         yield from call_events(
             f"person-{random.randrange(5000)}",
             arguments=" ".join(random.choices(words, k=30)).encode(),
-            result=" ".join(random.choices(words, k=70)).encode(),
+            result=" ".join(random.choices(words, k=70)).encode() + os.urandom(padding // 2).hex().encode(),
             target=f"tool_{random.randrange(50)}",
             trace_id=os.urandom(16).hex(),
             span_id=os.urandom(8).hex(),
@@ -85,13 +85,6 @@ def sink():
                 assert verify_bundle(lines, trail.trust).records == len(entries)
         with rate("audit rows", SINK_EVENTS, "rows"):
             assert len(trail.rows()) == SINK_EVENTS
-        large = [
-            event for _ in range(500) for event in call_events(result=os.urandom(100_000).hex().encode())
-        ]
-    with tempfile.TemporaryDirectory() as folder, open_trail(Path(folder)) as trail:
-        trail.append(*large)
-        with rate("verify with 200 KB bodies", sum(map(len, large)) / 1e6, "MB"):
-            assert not trail.verify().damage
 
 
 def measured(*arguments):
@@ -104,10 +97,12 @@ def measured(*arguments):
         return usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024, sum(1 for _ in output)
 
 
-def fill(folder, calls):
+def fill(folder, calls, padding):
     with open_trail(Path(folder), POLICY) as trail:
-        entries = (Entry("a", offset, value) for offset, value in enumerate(traffic(2 * int(calls))))
-        while batch := list(itertools.islice(entries, 10_000)):
+        entries = (
+            Entry("a", offset, value) for offset, value in enumerate(traffic(2 * int(calls), int(padding)))
+        )
+        while batch := list(itertools.islice(entries, 200 if int(padding) else 10_000)):
             trail.ledger.process(batch)
 
 
@@ -122,12 +117,20 @@ def growth():
             "audit verify": (),
             "policy replay --format jsonl": (folder / "candidate.yaml",),
         }
-        for calls in GROWTH_CALLS:
+        for calls, padding in SIZES:
             (folder / str(calls)).mkdir()
             # In another process, because a child's peak memory starts from its parent's.
-            filling = [sys.executable, "-m", __spec__.name, "fill", folder / str(calls), str(calls)]
+            filling = [
+                sys.executable,
+                "-m",
+                __spec__.name,
+                "fill",
+                folder / str(calls),
+                str(calls),
+                str(padding),
+            ]
             subprocess.run(filling, check=True)
-        for _, (command, more), calls in itertools.product(range(RUNS), commands.items(), GROWTH_CALLS):
+        for _, (command, more), (calls, _) in itertools.product(range(RUNS), commands.items(), SIZES):
             path = folder / str(calls) / "customs.yaml"
             results[command, calls].append(measured(*command.split(), *more, "-c", path))
     for (command, calls), runs in results.items():
