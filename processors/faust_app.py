@@ -37,7 +37,7 @@ for _library in ("faust", "mode"):
     logging.getLogger(_library).setLevel(logging.CRITICAL + 1)
 
 FETCH_PAUSE_SECONDS: Final = 0.1
-FULL_FETCH_BYTES: Final = 256 * 1024
+FULL_FETCH_BYTES: Final = 400 * 1024  # from one partition, which may then hold more
 FETCHES_HELD: Final = 32  # each of at most about 1 MB
 WATCH_SECONDS: Final = 2
 STARVED_SECONDS: Final = 20  # beyond the session timeout
@@ -93,7 +93,7 @@ class _FetchConsumer(driver.Consumer):
         events, size = {}, 0
         for partition, records in fetched.items():
             entries = [kafka.entry_of(record) for record in records]
-            size += sum(len(entry.value) for entry in entries)
+            size = max(size, sum(len(entry.value) for entry in entries))
             carrier = dataclasses.replace(records[-1], key=None, value=b"", headers=[("entries", entries)])
             events[partition] = [carrier]
             # Faust would drop, or never commit, what follows a log that was cut back.

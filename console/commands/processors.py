@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import signal
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from infra.config_file import load_config
 from infra.logs import configure_logging
 from processors.stages import NAMES
 from schemas.config import Config, Endpoint
+
+# More than a batch holds. Python's 700 has the collector walk each batch again and again.
+YOUNG_OBJECTS = 100_000
 
 
 def _endpoint(_: click.Context, __: click.Parameter, address: str | None) -> str | None:
@@ -42,6 +46,7 @@ def command(config_path: Path, health_listen: str | None, stages: tuple[str, ...
     """
     config = load_config(config_path)
     configure_logging()
+    gc.set_threshold(YOUNG_OBJECTS)
     uvloop.run(_run(config, stages or NAMES, health_listen))
 
 
