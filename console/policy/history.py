@@ -13,6 +13,7 @@ from infra.store import Row, Store
 from schemas.classes import Direction
 
 PAGE_CALLS = 2000
+BATCH_BYTES = 8 * 1024 * 1024  # of payloads held at once
 
 _CALLS = """
 SELECT call_id, time, person, issuer, agent, route, method, target, protocol_version,
@@ -20,6 +21,12 @@ SELECT call_id, time, person, issuer, agent, route, method, target, protocol_ver
 FROM calls
 WHERE call_id > {after:String} AND person != '' AND time >= {since:DateTime64(6, 'UTC')}
 ORDER BY call_id LIMIT {count:UInt32}
+"""
+_BATCHES = f"""
+SELECT min(call_id) AS first, max(call_id) AS last FROM (
+    SELECT call_id, sum(sum(JSONExtractUInt(record, 'size'))) OVER (ORDER BY call_id) AS total
+    FROM records WHERE call_id BETWEEN {{first:String}} AND {{last:String}} GROUP BY call_id
+) GROUP BY intDiv(total, {BATCH_BYTES}) ORDER BY first
 """
 _EVENTS = """
 WITH page AS (
@@ -62,7 +69,9 @@ def recorded_calls(store: Store, since: datetime | None) -> Iterator[RecordedCal
     page = {"after": "", "since": since or datetime.fromtimestamp(0, UTC), "count": PAGE_CALLS}
     while calls := {row["call_id"]: RecordedCall(row) for row in store.stream(_CALLS, page)}:
         page["after"] = max(calls)
-        for event in store.stream(_EVENTS, {"first": min(calls), "last": max(calls)}):
-            if call := calls.get(event["call_id"]):
-                call.add(event["kind"], orjson.loads(event["record"]), orjson.loads(event["body"] or "{}"))
-        yield from calls.values()
+        for batch in store.query(_BATCHES, {"first": min(calls), "last": max(calls)}):
+            for event in store.stream(_EVENTS, batch):
+                if call := calls.get(event["call_id"]):
+                    body = orjson.loads(event["body"] or "{}")
+                    call.add(event["kind"], orjson.loads(event["record"]), body)
+            yield from map(calls.pop, [call_id for call_id in calls if call_id <= batch["last"]])
