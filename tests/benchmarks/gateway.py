@@ -1,6 +1,6 @@
 """The gateway's cost, beside a bare aiohttp relay's, in interleaved rounds.
 
-python -m tests.benchmarks.gateway [--rounds N] [--seconds S] [SECTION or CASE ...]
+./run benchmark gateway [--rounds N] [--seconds S] [SECTION or CASE ...]
 """
 
 import argparse
@@ -49,6 +49,7 @@ SIZES = {"1 KB": KB, "32 KB": 32 * KB, "1 MB": MB}
 SECTIONS = {
     "main": [Case(name, size) for name, size in SIZES.items()],
     "variants": [
+        *(Case(f"sparse, {name}", size, "sparse") for name, size in list(SIZES.items())[1:]),
         *(Case(f"SSE, {name}", size, sse=True) for name, size in SIZES.items()),
         *(Case(f"arguments of {name}", argument_bytes=size) for name, size in list(SIZES.items())[1:]),
         Case("1,000 tokens", tokens=1000),

@@ -47,7 +47,7 @@ def wants_models(settings: Deep) -> bool:
         return False
     installed = all(map(find_spec, EXTRA))
     if settings.pretrained and not installed:
-        raise ConfigError("deep.pretrained: the models need the extra: pip install 'mcp-customs[deep]'")
+        raise ConfigError("deep.pretrained: needs the extra; in a clone, pip install '.[deep]'")
     return installed
 
 

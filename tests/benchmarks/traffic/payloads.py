@@ -16,7 +16,7 @@ def _prose(rng, count, words=WORDS):
     return " ".join(rng.choices(words, k=count)).capitalize() + "."
 
 
-def _order(rng, words=WORDS):
+def _order(rng, words=WORDS, note=36):
     """About 500 bytes with one personal value."""
     contact = rng.choice(
         [("email", f"user{rng.randrange(10**6)}@example.com")] * 3
@@ -29,7 +29,7 @@ def _order(rng, words=WORDS):
         "total": round(rng.uniform(5, 900), 2),
         contact[0]: contact[1],
         "items": [{"sku": f"SKU-{rng.randrange(10**5)}", "quantity": rng.randint(1, 5)} for _ in range(2)],
-        "note": _prose(rng, 36, words),
+        "note": _prose(rng, note, words),
     }
 
 
@@ -64,6 +64,8 @@ def result(kind, size, seed):
     match kind:
         case "orders":
             return _text(_fill(size, lambda: _order(rng)))
+        case "sparse":
+            return _text(_fill(size, lambda: _order(rng, note=700)))
         case "foreign":
             return _text(_fill(size, lambda: _order(rng, FOREIGN)), ensure_ascii=False)
         case "nested":
