@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # CI and tests/deploy run these, and the benchmarks are run by hand.
 RUN_ELSEWHERE = re.compile(r"\./run |python3? -m |\.venv/|pip install |docker |cd infra")
-SERVES = re.compile(r"customs (up|gateway|processors|console)\b")
+SERVES = re.compile(r"customs (up|gateway|processors|console)\b(?! --link)")
 
 
 def blocks(page, language):
