@@ -225,7 +225,7 @@ def latency():
     """From a blocked call's answer until the store holds its row, and until it holds its alert."""
 
     def measure(stack, store, name):
-        time.sleep(0.37)
+        time.sleep(random.random())  # so that calls meet every moment of the batches' cycle
         stack.call(name, {}, route="closed")
         began, waits = time.perf_counter(), []
         for table in ("calls", "alerts"):
