@@ -1,6 +1,7 @@
 """The `customs` command. A command's module is imported only when it runs, so `--help` is quick."""
 
 import importlib
+import itertools
 import os
 import signal
 import sys
@@ -8,7 +9,7 @@ import threading
 
 import click
 
-from schemas.errors import CustomsError
+from schemas.errors import ConfigError, CustomsError
 
 # Set for a child process that must not outlive its parent.
 SUPERVISED = "CUSTOMS_SUPERVISED"
@@ -79,6 +80,10 @@ def main() -> None:
     if os.environ.pop(SUPERVISED, None):
         stop_with_parent()
     try:
+        # What follows `--` is another program's.
+        ours = " ".join(itertools.takewhile(lambda word: word != "--", sys.argv[1:]))
+        if ours.encode(errors="replace").decode() != ours:
+            raise ConfigError("an argument is not UTF-8")
         customs(prog_name="customs")
     except CustomsError as error:
         from console.output import printable

@@ -1,6 +1,8 @@
 """Prints rows so that text from traffic stays text, in a terminal and in a spreadsheet."""
 
 import csv
+import json
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -11,12 +13,18 @@ import orjson
 Row = Mapping[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+# Letters and marks that Unicode counts as printable, and that a browser draws as nothing.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 _JSON_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_NAIVE_UTC | orjson.OPT_NON_STR_KEYS
 
 
 def printable(text: str) -> str:
     """Control, hidden and direction-changing characters become JSON's visible escapes."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else _escape(c) for c in text)
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else _escape(c) for c in text)
+    return text if text.isascii() else _BLANK.sub(lambda blank: _escape(blank[0]), text)
 
 
 def _escape(character: str) -> str:
@@ -30,6 +38,8 @@ def cell(value: Any) -> str:
     if isinstance(value, datetime):
         moment = value.astimezone(UTC) if value.tzinfo else value
         return f"{moment:%Y-%m-%dT%H:%M:%S.%f}Z"
+    if isinstance(value, bytes):
+        return value.hex()
     if isinstance(value, list | tuple):
         return " ".join(map(cell, value))
     return "" if value is None else printable(str(value))
@@ -37,7 +47,11 @@ def cell(value: Any) -> str:
 
 def write_jsonl(rows: Iterable[Row], out: TextIO) -> None:
     for row in rows:
-        out.write(printable(orjson.dumps(row, default=str, option=_JSON_OPTIONS).decode()) + "\n")
+        try:
+            line = orjson.dumps(row, default=cell, option=_JSON_OPTIONS).decode()
+        except TypeError:  # an integer of more than 64 bits
+            line = json.dumps(row, default=cell)
+        out.write(printable(line) + "\n")
 
 
 def write_csv(rows: Iterable[Row], columns: Sequence[str], out: TextIO) -> None:

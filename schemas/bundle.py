@@ -21,6 +21,7 @@ Kind = Literal[
     "deleted record",
     "reordered records",
     "cut tail",
+    "unsigned record",
     "missing chain",
     "false expiry",
     "rewritten chain",
@@ -62,7 +63,8 @@ class Header:
     until: int | None
     person: str | None
     bodies: bool
-    # For each: its `source`; `end`, its last position here; and `records`, how many are shown in full.
+    # For each: its `source`; `end`, its last position here; `records`, how many are shown in full; and,
+    # unless the bundle is for one person, `from`, the position of the first of those.
     chains: dict[str, dict[str, Any]]
 
     def line(self, signer: Signer) -> bytes:

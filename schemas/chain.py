@@ -108,6 +108,8 @@ class Trust:
         """The statement's claims. Raises ValueError unless a trusted key signed it."""
         try:
             envelope = orjson.loads(signed)
+            if len(envelope) != 3:  # a further field would look signed without being so
+                raise ValueError
             statement, name = envelope["statement"].encode(), envelope["key"]
             signature, key = base64.b64decode(envelope["signature"]), self._keys.get(name)
         except (ValueError, KeyError, TypeError, AttributeError):

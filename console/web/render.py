@@ -1,6 +1,5 @@
 """Turns values into pages. Whatever a template prints is escaped, with its hidden characters made visible."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
@@ -20,10 +19,6 @@ SESSION: Final = web.RequestKey("session", Session)
 
 MAX_INDENT: Final = 16
 
-# Letters and marks that Unicode counts as printable, and that a browser draws as nothing.
-_BLANK: Final = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
-)
 _MARKER: Final = re.compile(r"(\[CUSTOMS-[A-Z]+:[\w:-]{1,400}\])")
 _INDENT: Final = re.compile(rf"(?m)^ {{1,{2 * MAX_INDENT}}}")
 _JSON_TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"?|\{\s*+\}|\[\s*+\]|[][{},:]|[^][{},:" \t\r\n]+', re.S)
@@ -62,10 +57,6 @@ def given_time(query: Mapping[str, Any], name: str) -> datetime | None:
         raise Problem(400, f"“{name}” cannot be read", f"{error}.") from None
 
 
-def visible(text: str) -> str:
-    return _BLANK.sub(lambda blank: json.dumps(blank[0])[1:-1], printable(text))
-
-
 def laid_out(payload: str) -> Iterator[str]:
     """Lines. JSON is indented without being parsed, so each value keeps its exact text and may be cut off."""
     if not payload.lstrip().startswith(("{", "[")):
@@ -88,7 +79,7 @@ def laid_out(payload: str) -> Iterator[str]:
 
 def marked(payload: str) -> Markup:
     """A payload as HTML, with what stands for each finding highlighted."""
-    escaped = str(escape("\n".join(map(visible, laid_out(payload)))))
+    escaped = str(escape("\n".join(map(printable, laid_out(payload)))))
     return Markup(_MARKER.sub(r"<mark>\1</mark>", _INDENT.sub(r"<span>\g<0></span>", escaped)))
 
 
@@ -110,7 +101,7 @@ def _duration(microseconds: int) -> str:
 def _printed(value: Any) -> Any:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S}"
-    return value if isinstance(value, Markup) else visible("" if value is None else str(value))
+    return value if isinstance(value, Markup) else printable("" if value is None else str(value))
 
 
 @cache

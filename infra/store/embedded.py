@@ -43,6 +43,14 @@ def _try_lock(path: Path, mode: int = fcntl.LOCK_EX) -> IO[bytes] | None:
     return file
 
 
+def _drop_copies_of_links(engine: Path) -> None:
+    """A backup by zip or scp turns the engine's links into folders, which stop it and escape erasure."""
+    if (engine / "store").is_dir():
+        for path in (engine / "metadata/customs", *engine.glob("data/customs/*")):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+
+
 class Embedded(Store):
     _shared: ClassVar[dict[Path, "Embedded"]] = {}
 
@@ -151,6 +159,7 @@ class Embedded(Store):
             shutil.rmtree(self._folder / "staging", ignore_errors=True)
             self._held.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
             tempfile.tempdir = str(private_folder(self._folder / "staging"))
+            _drop_copies_of_links(self._folder / "engine")
             self._engine = self._held.enter_context(contextlib.closing(engine(str(self._folder / "engine"))))
             threading.Thread(target=self._give_back, args=[self._engine], daemon=True).start()
         return self._engine is not None

@@ -28,6 +28,7 @@ _FUNCTIONS: Final = re.compile(
     |coalesce|assumeNotNull|transform|least|greatest|plus|minus|multiply|divide|modulo|intDiv|negate|abs|sign
     |round\w*|floor|ceil|trunc|sqrt|pow|power|exp|log|log2|log10|bit[A-Z]\w*|bar|formatReadable\w+
     |to[A-Z]\w*|from(?:Unix|Days)\w+|parseDateTime\w*|formatDateTime|now|now64|today|yesterday|age
+    |year|quarter|month|week|day|hour|minute|second|version
     |date_?(?:diff|add|sub|trunc|name)|(?:add|subtract)(?:Seconds|Minutes|Hours|Days|Weeks|Months|Years)
     |(?:not)?i?like|match|extract\w*|replace\w*|position\w*|multiSearch\w+|startsWith|endsWith|splitBy\w+
     |concat\w*|substr\w*|(?:left|right|lower|upper|length|reverse)(?:UTF8)?|(?:left|right)Pad|trim\w*|repeat
@@ -107,8 +108,8 @@ def _check(node: _Node, tables: set[str], functions: set[str]) -> None:
         # `x IN name` reads a table, and `arrayMap(name, ...)` calls a function.
         if _IN.fullmatch(node.name) and arguments and arguments[-1].kind == "Identifier":
             _check_table(arguments[-1].name)
-            if arguments[-1].name not in tables:
-                raise QueryRefused("write IN (SELECT ...), IN (a, b) or has(array, value)")
+            # Even a view's name may be an alias for another table.
+            raise QueryRefused("write IN (SELECT ...), IN (a, b) or has(array, value)")
         higher_order = node.name.lower().startswith(("array", "map")) and node.name not in ("array", "map")
         first = arguments[0] if higher_order and len(arguments) > 1 else None
         if first and first.kind == "Identifier" and first.name.lower() in functions:

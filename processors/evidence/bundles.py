@@ -1,7 +1,9 @@
 """Verifies a bundle from its lines and public keys alone."""
 
 import itertools
+import json
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import orjson
 
@@ -26,6 +28,7 @@ def verify_bundle(
     verifier = Verifier(kept, bodies=header.bodies, progress=progress)
     report = verifier.report
     report.person, report.since, report.until = header.person, header.since, header.until
+    report.exported = header.time
     try:
         _verify_chains(header, _items(numbered, trust, verifier.erasures), verifier)
     except Damage as damage:
@@ -40,7 +43,7 @@ def _verify_chains(header: Header, items: Items, verifier: Verifier) -> None:
         if chain not in header.chains or chain in report.ends:
             raise Damage("reordered records", "the header gives this chain no place here", chain[:32])
         promised = header.chains[chain]
-        shown = verifier.chain(chain, str(promised["source"]), group)
+        shown, span = verifier.chain(chain, str(promised["source"]), group)
         end = report.ends[chain].seq
         if report.unsigned or end != promised["end"]:  # V7
             raise Damage(
@@ -50,6 +53,8 @@ def _verify_chains(header: Header, items: Items, verifier: Verifier) -> None:
             raise Damage(
                 "deleted record", f"it shows {shown} of the header's {promised['records']} records", chain
             )
+        if header.person is None and shown and span != range(promised["from"], promised["from"] + shown):
+            raise Damage("deleted record", "it shows other records than the header promises", chain)
     verifier.require(header.chains, report.ends)
     if header.person is None:
         verifier.require((chain for end in report.ends.values() for chain in end.chains), report.ends)
@@ -63,10 +68,18 @@ def _verify_chains(header: Header, items: Items, verifier: Verifier) -> None:
             raise Damage("deleted record", f"{report.withheld} records are given only by their digests")
 
 
+def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
+    """Another reader might take the other of two members with one name."""
+    if len(dict(members)) < len(members):
+        raise ValueError
+
+
 def _items(numbered: Iterator[tuple[int, bytes]], trust: Trust, erasures: Erasures) -> Items:
     for number, line in numbered:
         try:
             fields = orjson.loads(line)
+            if orjson.dumps(fields) != line.rstrip():
+                json.loads(line, object_pairs_hook=_refuse_repeats)
             if "statement" not in fields:
                 yield read_link(fields)
                 continue

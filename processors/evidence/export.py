@@ -48,13 +48,13 @@ class Export:
         self.header = Header(events.now(), since, until, person, bodies, {})
         self._plans: dict[str, tuple[list[Stretch], str]] = {}
         for chain, newest in self._newest.items():
-            stretches, shown, count = (
+            stretches, shown, promise = (
                 self._plan_range(newest) if person is None else self._plan_person(newest)
             )
             if stretches:
                 self._plans[chain] = stretches, shown
                 end = stretches[-1].end.seq
-                self.header.chains[chain] = {"source": newest.source, "end": end, "records": count}
+                self.header.chains[chain] = {"source": newest.source, "end": end, **promise}
 
     def lines(self, signer: Signer) -> Iterator[bytes]:
         yield self.header.line(signer)
@@ -63,7 +63,7 @@ class Export:
             for stretch in stretches:
                 yield from self._stretch(stretch, shown, told)
 
-    def _plan_range(self, newest: Checkpoint) -> tuple[list[Stretch], str, int]:
+    def _plan_range(self, newest: Checkpoint) -> tuple[list[Stretch], str, dict[str, int]]:
         """Every record from the range's first to its last, and digests out to the checkpoints around them."""
         since, until = self.header.since, self.header.until
         start = reading.anchor(self._store, newest.chain, self._trust)
@@ -85,9 +85,10 @@ class Export:
             end = self._find(within, after, "seq, time") or newest
         first = low if since is None else end.seq + 1 if first is None else first
         last = end.seq if until is None else first - 1 if last is None else last
-        return [Stretch(start, end)], f"seq BETWEEN {first} AND {last}", max(0, last - first + 1)
+        promise = {"from": first, "records": max(0, last - first + 1)}
+        return [Stretch(start, end)], f"seq BETWEEN {first} AND {last}", promise
 
-    def _plan_person(self, newest: Checkpoint) -> tuple[list[Stretch], str, int]:
+    def _plan_person(self, newest: Checkpoint) -> tuple[list[Stretch], str, dict[str, int]]:
         """Only the stretches between checkpoints that hold a record of theirs."""
         found = self._store.query(
             f"""WITH
@@ -109,7 +110,7 @@ class Export:
                 spans.append([row["low"], row["end"]])
         marks = self._at(newest.chain, [seq for low, end in spans for seq in (low - 1, end) if seq >= 0])
         stretches = [Stretch(marks.get(low - 1), marks[end]) for low, end in spans]
-        return stretches, _ASKED, sum(row["records"] for row in found)
+        return stretches, _ASKED, {"records": sum(row["records"] for row in found)}
 
     def _find(self, within: Parameters, condition: str, order: str) -> Checkpoint | None:
         query = f"""SELECT seq, signed FROM checkpoints WHERE {reading.WITHIN} AND {condition}

@@ -15,7 +15,13 @@ from schemas.bundle import Damage, Items, Link
 from schemas.chain import CALL_ID, Checkpoint, Trust
 
 # A batch's records are stored a moment before its checkpoint.
-SIGNING_SECONDS: Final = 3
+SIGNING_SECONDS: Final = 15
+
+_MISLABELLED_CHECKPOINTS: Final = """WITH JSONExtractString(signed, 'statement') AS statement
+SELECT chain, seq FROM checkpoints
+WHERE toUnixTimestamp64Micro(time) != JSONExtractInt(statement, 'time')
+    OR role != JSONExtractString(statement, 'role')
+LIMIT 1"""
 
 
 def verify_store(
@@ -74,10 +80,15 @@ def _verify_chains(store: Store, trust: Trust, verifier: Verifier, bodies: bool)
             start = anchor if anchor and low > anchor.seq else _checkpoint_before(store, chain, low, trust)
             items = _items(store, trust, chain, start, start.seq + 1 if start else low, high, end, bodies)
             verifier.chain(chain, end.source, items)
+            if (signed := report.ends[chain].seq) < high:
+                problem = "no checkpoint covers it. If the processors stopped in mid-batch, start them first"
+                raise Damage("unsigned record", problem, chain, signed + 1)
         except Damage as damage:
             report.damage.append(damage)
     listed = [*ends.values(), *(each for kept in verifier.kept.values() for each in kept)]
     verifier.require((chain for each in listed for chain in each.chains), {*extents, *ends})
+    for row in [] if report.damage else store.query(_MISLABELLED_CHECKPOINTS):
+        raise Damage("edited column", "a column differs from its checkpoint", row["chain"], row["seq"])
 
 
 def _checkpoint_before(store: Store, chain: str, low: int, trust: Trust) -> Checkpoint | None:

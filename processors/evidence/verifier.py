@@ -51,6 +51,7 @@ class Report:
     person: str | None = None
     since: int | None = None
     until: int | None = None
+    exported: int | None = None
 
     @property
     def complete_to(self) -> int | None:
@@ -93,15 +94,15 @@ class Verifier:
             self.kept.setdefault(checkpoint.chain, []).append(checkpoint)
         self._bodies, self._progress, self._clock = bodies, progress, clock
 
-    def chain(self, chain: str, source: str, items: Items) -> int:
-        """Raises the first `Damage`. Returns how many records were shown in full.
+    def chain(self, chain: str, source: str, items: Items) -> tuple[int, range]:
+        """Raises the first `Damage`. Returns how many records were shown in full, and their span.
 
         `items` are the chain's links in order, each checkpoint after the link that it signs.
         """
         report, identity = self.report, bytes.fromhex(chain)
         # After a rollback, two may sign one position. Each must be met.
         kept = {seq: list(same) for seq, same in itertools.groupby(self.kept.get(chain, ()), lambda c: c.seq)}
-        expected, previous, shown = -1, GENESIS, 0
+        expected, previous, shown, first, last = -1, GENESIS, 0, 0, -1
         signed: Checkpoint | None = None
         for item in items:
             if isinstance(item, Checkpoint):
@@ -124,7 +125,7 @@ class Verifier:
                 raise _diagnose(chain, expected, previous, item, items)
             expected, previous = seq + 1, following
             if record:
-                shown += 1
+                shown, first, last = shown + 1, first if shown else seq, seq
                 self._check_record(item)  # V5
             else:
                 report.withheld += 1
@@ -135,7 +136,7 @@ class Verifier:
                 self._progress(report.records + shown)
         report.records += shown
         self._check_end(chain, expected, signed, itertools.chain(*kept.values()))
-        return shown
+        return shown, range(first, last + 1)
 
     def require(self, listed: Iterable[str], present: Iterable[str]) -> None:
         """V7."""
@@ -190,6 +191,8 @@ class Verifier:
         call, kind, person = fields.get("call", ""), fields.get("kind"), fields.get("person", "")
         if item.columns and item.columns != (str(call).encode(), str(kind).encode(), str(person).encode()):
             raise Damage("edited column", "a column beside it differs from the record", *item[:2], call)
+        if report.person not in (None, person):
+            raise Damage("malformed bundle", "this record is not that person's", *item[:2], call)
         if kind == "unreadable":
             report.unreadable += 1
         if item.body_digest:
@@ -213,6 +216,8 @@ class Verifier:
                 if expected < 0:
                     raise Damage("missing chain", "it was signed, but none of it is here", chain)
                 problem = f"records up to seq {checkpoint.seq} were signed at {iso(checkpoint.time)}"
+                if report.exported and report.exported < checkpoint.time:
+                    problem += "; the bundle says that it is older than that, so ask for a newer export"
                 raise Damage("cut tail", problem, chain, expected)
             report.notes.append(f"not checked: the kept checkpoint at seq {checkpoint.seq} of chain {chain}")
         if signed is None:

@@ -194,7 +194,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_aft
     cleanup_delay_period_random_add = 0;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS derive_classified TO classified AS
-SELECT
+SELECT DISTINCT
     JSONExtractString(record, 'source') AS source,
     JSONExtractUInt(record, 'first') AS first,
     JSONExtractUInt(record, 'last') AS last,

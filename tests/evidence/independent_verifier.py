@@ -10,15 +10,19 @@ def verify(lines, keys, kept=()):
     """Returns the time up to which the record is complete, or None for one person. Asserts otherwise."""
     keys = {sha256(key.public_bytes_raw()).hexdigest()[:16]: key for key in keys}
 
+    def once(members):
+        assert len(dict(members)) == len(members)
+        return dict(members)
+
     def opened(line):
-        assert line["key"] in keys
+        assert line["key"] in keys and len(line) == 3
         text = line["statement"].encode()
         keys[line["key"]].verify(base64.b64decode(line["signature"]), b"customs-statement-1\n" + text)
         claims = json.loads(text)
         assert claims["v"] == 1
         return claims
 
-    header, *rest = (json.loads(line) for line in lines)
+    header, *rest = (json.loads(line, object_pairs_hook=once) for line in lines)
     header = opened(header)  # 1
     assert header["type"] == "bundle"
     person, since, until = header["person"], header["since"], header["until"]
@@ -57,8 +61,12 @@ def verify(lines, keys, kept=()):
             assert (person, since, until) != (None, None, None)  # 7
             continue
         assert line["hash"] == link.hexdigest()
-        shown[chain] += 1
         record = json.loads(line["record"])
+        if person is None:  # 7
+            assert seq == header["chains"][chain]["from"] + shown[chain]
+        else:
+            assert record.get("person") == person
+        shown[chain] += 1
         if "body" in line:  # 5
             assert sha256(line["body"].encode()).hexdigest() == record.get("body")
         elif header["bodies"] and "body" in record:

@@ -39,6 +39,18 @@ def relinked(lines, name, start):
         yield line
 
 
+def exchanged(bundle, whole, name):
+    """Withholds one of the records shown, and shows one of those withheld."""
+    lines = {key: n for n, line in enumerate(bundle) for key in json.loads(line) if name.encode() in line}
+    shown, withheld = json.loads(bundle[lines["record"]]), json.loads(bundle[lines["digest"]])
+    digest = {"chain": name, "seq": shown["seq"], "digest": sha256(shown["record"].encode()).hexdigest()}
+    record = next(
+        line for line in whole if json.loads(line).items() >= {"chain": name, "seq": withheld["seq"]}.items()
+    )
+    swaps = {lines["record"]: json.dumps(digest).encode() + b"\n", lines["digest"]: record}
+    return [swaps.get(n, line) for n, line in enumerate(bundle)]
+
+
 def make(trail):
     # Long ago, so that the anchor is old enough by any clock that runs the tests.
     trail.behind = 1500 * DAY_US
@@ -69,10 +81,15 @@ def make(trail):
         json.loads(good[at(4)]),
         [n for n, text in enumerate(good) if n and name.encode() in text.split(b"source")[0]],
     )
+    ranged = trail.export(since=marks[1] - DAY_US // 2, until=marks[2] + DAY_US // 2)
+    hers = trail.export(person="ada")
     yield from {
         "good": good,
-        "good-range": trail.export(since=marks[1] - DAY_US // 2, until=marks[2] + DAY_US // 2),
-        "good-person": trail.export(person="ada"),
+        "good-range": ranged,
+        "good-person": hers,
+        "deleted-record.exchanged": exchanged(ranged, trail.export(), name),
+        "malformed-bundle.repeated-key": instead(4, b'{"record":"{}",' + good[at(4)][1:]),
+        "bad-signature.further-field": [*good[:-1], changed(good[-1], record="{}")],
         "good-no-bodies": trail.export(bodies=False),
         "edited-record": instead(4, changed(good[at(4)], record=line["record"].replace("bob", "eve"))),
         "edited-body": instead(4, changed(good[at(4)], body=line["body"].replace("{}", "[]"))),

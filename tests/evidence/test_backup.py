@@ -20,7 +20,8 @@ def test_a_copy_of_the_data_directory_is_a_whole_backup(tmp_path):
         old, new = Stack(tmp_path / "old", routes=routes), Stack(tmp_path / "new", routes=routes)
         with old.running():
             old.call("echo", {"to": "jane@example.com"})
-        subprocess.run(["tar", "-czf", tmp_path / "backup.tgz", ".customs"], cwd=old.folder, check=True)
+        # Following links, as zip and scp do.
+        subprocess.run(["tar", "-chzf", tmp_path / "backup.tgz", ".customs"], cwd=old.folder, check=True)
         with old.running():
             old.call("echo")
             saved, _lost = old.rows(count=2)

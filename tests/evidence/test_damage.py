@@ -65,6 +65,11 @@ CASES = {
     "false expiry": (["ALTER TABLE records DELETE WHERE @a AND seq < 4"], "false expiry", 3),
     "beginning": (["ALTER TABLE records DELETE WHERE @a AND seq < 2"], "false expiry", 0),
     "all records": (["ALTER TABLE records DELETE WHERE @a"], "missing chain", None),
+    "checkpoint's column": (
+        ["INSERT INTO checkpoints SELECT * REPLACE (time + 9 AS time) FROM checkpoints WHERE seq = 11"],
+        "edited column",
+        11,
+    ),
     "checkpoint": (
         ["ALTER TABLE checkpoints UPDATE signed = replaceOne(signed, 'head', 'idle') WHERE @a AND seq = 7"],
         "bad signature",

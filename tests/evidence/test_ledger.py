@@ -131,12 +131,19 @@ def test_a_store_that_lost_its_rows_is_filled_again_by_a_replay(trail):
     assert trail.verify_export().records == 6
 
 
-def test_rows_added_to_the_store_are_never_signed(trail):
+def test_rows_added_to_the_store_are_never_signed(trail, monkeypatch):
+    monkeypatch.setattr("processors.evidence.stored.SIGNING_SECONDS", 0)
     trail.calls(1)
     name, previous = trail.chain(), links(trail)[-1]["hash"]
     record = events.split(trail.events("mallory")[0])[0]
     forged = chain.link(previous, bytes.fromhex(name), 2, chain.sha256(record).digest())
     trail.store.insert("records", {"chain": [name], "seq": [2], "hash": [forged], "record": [record]})
+    assert trail.verify().damage[0].seq == 2
+    trail.store.command(
+        "ALTER TABLE records UPDATE call_id = JSONExtractString(record, 'call'), "
+        "kind = 'call', person = 'mallory' WHERE seq = 2"
+    )
+    assert [(each.kind, each.seq) for each in trail.verify(bodies=False).damage] == [("unsigned record", 2)]
     trail.restart()
     trail.calls(1)
     assert [(each.kind, each.seq) for each in trail.verify().damage] in (

@@ -2,6 +2,7 @@
 
 import itertools
 from datetime import UTC, datetime, timedelta
+from typing import get_args
 
 from console import queries
 from console.queries import Filter
@@ -172,3 +173,10 @@ def test_a_value_is_followed_between_tools_under_every_key(trail):
         ("send_mail", "sent", "get_customer"),
     ]
     assert queries.flows(trail.store, [new, old], "jane@example.com", Filter(person="bob")) == []
+
+
+def test_events_of_every_kind_that_were_sent_again_still_verify(trail):
+    sent = [event(trail.new_id(), kind, 0, source="a", first=0, last=3) for kind in get_args(events.Kind)]
+    trail.append(*sent, *sent)
+    trail.append(*sent)
+    assert trail.verify().damage == []

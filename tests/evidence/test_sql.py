@@ -1,9 +1,11 @@
 """`customs sql` answers questions, and does nothing else."""
 
+import json
 import re
 
 import pytest
 
+from console.output import print_rows
 from infra.store import readonly
 from schemas.errors import CustomsError
 from tests.support.trail import open_trail
@@ -68,6 +70,7 @@ def test_queries_run(trail, query, answer):
         ("SELECT body FROM customs.bodies", "not one of"),
         ("WITH bodies AS (SELECT * FROM bodies) SELECT 1", "payloads"),
         ("SELECT ('a', 1, '', '', '') IN bodies", "payloads"),
+        ("WITH bodies AS calls SELECT ('a', 1, '', '', '') IN calls", "write IN"),
         ("WITH bodies AS b SELECT ('a', 1, '', '', '') IN b", "write IN"),
         ("SELECT 1 AS `a\nb`", "control characters"),
         ("", "Empty query"),
@@ -86,3 +89,10 @@ def test_no_view_reads_the_bodies(trail):
     )
     assert len(views) >= 6
     assert not [view for view in views if re.search(r"\bbodies\b", view["as_select"])]
+
+
+def test_huge_numbers_bytes_and_blank_letters_are_printed_as_text(capsys):
+    print_rows([{"n": 2**127, "hash": b"\x90\xff", "text": "a\u3164\U000e0101"}], ["n"], "jsonl")
+    printed = capsys.readouterr().out
+    assert printed.isascii()
+    assert json.loads(printed) == {"n": 2**127, "hash": "90ff", "text": "a\u3164\U000e0101"}

@@ -57,6 +57,8 @@ def export(
       customs audit export --person ada -o ada.jsonl
     """
     check_order(since, until)
+    if person == "":
+        raise click.UsageError("--person is empty")
     if output is None and sys.stdout.isatty():
         raise click.UsageError("name the bundle with -o, or redirect standard output")
     config = current_config(config_path)

@@ -104,13 +104,13 @@ def describe(report: Report) -> Iterator[str]:
     if report.complete_to is None:
         yield printable(f"This bundle proves that these records of {report.person} are in the signed chain.")
         yield "It proves inclusion, not completeness: only a full export shows that there are no others."
+    elif report.since is not None and report.since > report.complete_to:
+        yield f"Nothing has been signed after {iso(report.complete_to)}, which is before the range begins."
     else:
         start = "" if report.since is None else f"from {iso(report.since)} "
         yield f"The record is complete {start}up to {iso(report.complete_to)}."
         if report.withheld:
             yield f"{report.withheld:,} records at the edges are given by digest, as outside the range."
-    if report.unsigned:
-        yield f"Not proven: {report.unsigned:,} records follow their chain's last checkpoint."
     if report.unreadable:
         yield f"{report.unreadable:,} entries of the log were not events, and are chained by their digests."
     yield from map(printable, report.notes[:MAX_NOTES])
@@ -122,7 +122,6 @@ def _as_json(report: Report) -> dict[str, object]:
     counts = (
         "records",
         "withheld",
-        "unsigned",
         "bodies",
         "erased",
         "unreadable",
