@@ -5,9 +5,10 @@ from typing import Any
 import orjson
 
 from gateway import verdicts
-from gateway.call import INLINE_BYTES, Call, off_loop
+from gateway.call import Call
 from gateway.definitions import Definition
 from gateway.inspection import Inspection
+from gateway.lanes import by_size
 from gateway.policy import Clearance
 from gateway.protocol import jsontext, mirrors
 from gateway.protocol.messages import TARGETS
@@ -70,8 +71,7 @@ async def scan(call: Call, clearance: Clearance | None = None) -> Inspection:
     """Without a clearance, the request has been refused, and is scanned only for the record."""
     raw = call.token.secret.scrub(call.message.raw)
     work = (raw, call.message.value, "arguments", clearance or _NO_CLEARANCE, clearance and call.seals)
-    inspect = call.setup.inspector.inspect
-    return inspect(*work) if len(raw) <= INLINE_BYTES else await off_loop(inspect, *work)  # type: ignore[arg-type]
+    return await by_size(len(raw), call.setup.inspector.inspect, *work)
 
 
 def _sent_parameters(call: Call) -> dict[str, str]:

@@ -1,10 +1,8 @@
 """One request, from its arrival to its last event."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Awaitable
+from typing import Any
 
 from gateway.definitions import Definition
 from gateway.handles import Edits
@@ -19,16 +17,6 @@ from gateway.state import ServedRoute, Setup
 from infra import metrics
 from schemas import events
 from schemas.events import STRENGTH, Decision, Kind, Outcome, Step
-
-T = TypeVar("T")
-
-# A longer message is inspected in a thread, so that small calls do not queue behind it.
-INLINE_BYTES = 128 * 1024
-_threads = ThreadPoolExecutor(2, "inspect")
-
-
-def off_loop(work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
-    return asyncio.get_running_loop().run_in_executor(_threads, work, *arguments)
 
 
 class Call:

@@ -10,9 +10,10 @@ from aiohttp import web
 
 from gateway import arguments, verdicts
 from gateway.authorization import authorize, reauthorize
-from gateway.call import INLINE_BYTES, Call, off_loop
+from gateway.call import Call
 from gateway.identity.verifier import require_person
 from gateway.intake import admit, check_headers, check_json, read_body
+from gateway.lanes import by_size
 from gateway.protocol import messages, revisions, sse
 from gateway.refusal import INTERNAL_ERROR, Refusal
 from gateway.relay import CallerLeft, Relay
@@ -63,12 +64,8 @@ async def _check_version(call: Call, request: web.BaseRequest, bad_token: Refusa
     unreadable = None
     if request.method == "POST":
         try:
-            raw, depth = await read_body(request, setup.limits, bad_token), setup.limits.depth
-            call.message = (
-                messages.parse(raw, depth)
-                if len(raw) <= INLINE_BYTES
-                else await off_loop(messages.parse, raw, depth)
-            )
+            raw = await read_body(request, setup.limits, bad_token)
+            call.message = await by_size(len(raw), messages.parse, raw, setup.limits.depth)
         except Refusal as refusal:
             unreadable = refusal
     check_headers(request, call.headers, setup)

@@ -6,8 +6,9 @@ from typing import Any
 
 import orjson
 
-from gateway.call import INLINE_BYTES, Call, off_loop
+from gateway.call import Call
 from gateway.handles import Edits
+from gateway.lanes import by_size
 from gateway.protocol import jsontext, revisions
 from gateway.refusal import Refusal, UpstreamFault
 
@@ -36,7 +37,7 @@ async def edits_for(call: Call, raw: bytes, result: dict[str, Any], ours: bool) 
             continue
         if not isinstance(result[key], list):
             raise UpstreamFault("invalid", f"the upstream's {key} is not a list")
-        texts = _items(raw, key) if len(raw) <= INLINE_BYTES else await off_loop(_items, raw, key)
+        texts = await by_size(len(raw), _items, raw, key)
         if key == "tools":
             kept = await _tools(call, texts)
         else:

@@ -1,11 +1,13 @@
 """The fifth decision: everything that happens to a server's message before it is recorded and released."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from gateway import handles, listings, verdicts
-from gateway.call import INLINE_BYTES, Call, off_loop
+from gateway.call import Call
 from gateway.inspection import Inspection
+from gateway.lanes import INLINE_BYTES, by_size
 from gateway.policy import Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import get
@@ -32,8 +34,8 @@ def not_json_rpc() -> UpstreamFault:
 async def examine(call: Call, raw: bytes) -> list[Reply]:
     """Usually one. Servers of 2025-03-26 may send a batch."""
     try:
-        small = len(raw) <= INLINE_BYTES
-        value = jsontext.parse_tolerantly(raw) if small else await off_loop(jsontext.parse_outline, raw)
+        parse = jsontext.parse_tolerantly if len(raw) <= INLINE_BYTES else jsontext.parse_outline
+        value = await by_size(len(raw), parse, raw)
         if not (isinstance(value, list) and value):
             return [await _examine(call, raw, value)]
         return [await _examine(call, *pair) for pair in zip(jsontext.items(raw), value, strict=True)]
@@ -63,12 +65,8 @@ async def _examine(call: Call, sent: bytes, message: Any) -> Reply:
         call.route.catalogue(call.scope).invalidate()
 
     clearance = _clearance(call, message, ours)
-    work = (call, raw, message, edits, clearance, ours)
-    reply = (
-        _inspect(*work)
-        if len(raw) <= INLINE_BYTES and not call.route.deep
-        else await off_loop(_inspect, *work)
-    )
+    size = math.inf if call.route.deep else len(raw)
+    reply = await by_size(size, _inspect, call, raw, message, edits, clearance, ours)
     inspection = reply.inspection
     if raw is not sent:
         inspection.count_secret("secret.upstream_credential")

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from gateway.call import off_loop
 from gateway.identity.secret import NO_SECRET, Secret
 from gateway.identity.verifier import require_person
 from gateway.inspection import Inspection, Inspector
 from gateway.intake import admit, check_headers, read_body
+from gateway.lanes import LARGE_BYTES, by_size
 from gateway.policy import Clearance
 from gateway.refusal import Refusal
 from gateway.state import Setup
@@ -53,7 +53,8 @@ async def accept(
         reports = importlib.import_module(reader).read(body, kind)
         return [masked(report, inspector, who, token.secret) for report in reports]
 
-    await asyncio.gather(*(setup.services.recorder.event(*event) for event in await off_loop(read)))
+    events = await by_size(max(len(body), LARGE_BYTES), read)  # never inline: the first report imports
+    await asyncio.gather(*(setup.services.recorder.event(*event) for event in events))
     return (
         web.Response(body=b"{}", content_type=JSON)
         if kind == JSON
