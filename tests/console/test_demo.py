@@ -13,9 +13,5 @@ def test_the_demo_tells_its_story_verifies_it_and_leaves_nothing_behind(tmp_path
         "HTTP 400",
     ):
         assert line in story
-    assert (
-        evidence.count(" block ") >= 4
-        and "OK: verified" in evidence
-        and "chat scripted-model" in evidence
-    )
+    assert evidence.count(" block ") >= 4 and "OK: verified" in evidence and "chat scripted-model" in evidence
     assert [path.name for path in tmp_path.iterdir()] == ["schemas.py"]

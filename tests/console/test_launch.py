@@ -57,6 +57,7 @@ def test_streams_signals_and_the_exit_code_are_the_servers_own(tmp_path, script)
     )
     environment = os.environ | {"KEPT": "a", "DROPPED": "b"}
     assert launch(stack, tmp_path / "link", stdin="hi\n", env=environment, code=7).stdout == "a,\nhi\n"
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPIPE])  # chDB blocks it, and children inherit that
     with subprocess.Popen([CUSTOMS, "launch", "-c", stack.path, script], stdin=-1, stdout=-1) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGPIPE)
