@@ -1,16 +1,16 @@
-"""Runs the benchmarks that need no outside data: all of them, or one with its own options.
+"""Runs every benchmark that needs no prepared data, or one with its own arguments.
 
-./run benchmark [gateway|pipeline|store|detection.speed [OPTION...]]
+./run benchmark [NAME [ARGUMENT...]]
 """
 
 import subprocess
 import sys
 
-ALL = ("gateway", "pipeline", "store", "detection.speed")
+ALL = [["gateway"], ["pipeline"], ["store", "sink"], ["store", "growth"], ["detection.speed"]]
 
-for name in sys.argv[1:2] or ALL:
+for name, *arguments in [sys.argv[1:]] if sys.argv[1:] else ALL:
     if name.startswith("-"):
         sys.exit(__doc__)
     print(f"\n## {name}\n", flush=True)
-    if code := subprocess.call([sys.executable, "-m", f"tests.benchmarks.{name}", *sys.argv[2:]]):
+    if code := subprocess.call([sys.executable, "-m", f"tests.benchmarks.{name}", *arguments]):
         sys.exit(code)
