@@ -124,6 +124,8 @@ class Gateway:
 @asynccontextmanager
 async def running(path: Path, config: Config, *, share_port: bool = False) -> AsyncIterator[Gateway]:
     keys = Keys(config)
+    with suppress(ConfigError):  # made now, so that a copy of the keys is whole if a route needs it later
+        keys.ring("upstream")
     raise_file_limit()
     async with (
         open_log(config) as log,

@@ -215,7 +215,7 @@ class AgentPolicy:
     def _deny(self, noun: str, target: str) -> Any:
         key = f"{self.key}.{noun}s"
         reason = f"the agent {self.name} may not use the {noun} {target}. To allow it, add it to {key}"
-        raise Refusal(f"{noun}.denied", reason, key=key)
+        raise Refusal(f"{noun}.denied", reason, key=key, advice_on=target)
 
     def _permit(self, grants: tuple[tuple[str, Grant], ...]) -> Permit:
         key, last = grants[-1]
@@ -251,7 +251,7 @@ class RoutePolicy:
                 reason = (
                     f"the agent {name} has no access to this server. To give it some, add it to {self._key}"
                 )
-                raise Refusal("agent.denied", reason, status=403, key=self._key)
+                raise Refusal("agent.denied", reason, status=403, key=self._key, advice_on="")
             self._agents[name] = AgentPolicy(
                 name, f"{self._key}.{name}", self._settings[name], self._defaults
             )

@@ -41,6 +41,7 @@ class Refusal(Exception):
         headers: Mapping[str, str] | None = None,
         for_model: bool = False,
         key: str = "",
+        advice_on: str | None = None,
     ) -> None:
         super().__init__(rule)
         self.rule = rule
@@ -51,6 +52,7 @@ class Refusal(Exception):
         self.headers = headers or {}
         self.for_model = for_model
         self.key = key  # the configuration key that decided
+        self.advice_on = advice_on  # set if the reason is our own advice: the only text of traffic in it
 
 
 class UpstreamFault(Refusal):

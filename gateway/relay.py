@@ -23,6 +23,12 @@ KEEP_ALIVE_SECONDS = 15
 DRAIN_SECONDS = 1
 
 _PASS = {"decision": "pass"}
+_DROPPED = {
+    "decision": "modify",
+    "step": "results",
+    "rule": "results.modified",
+    "reason": "dropped an event's id or comment",
+}
 _STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _draining: set[asyncio.Task[None]] = set()
 
@@ -147,6 +153,10 @@ class Relay:
             reason = "the upstream speaks the HTTP+SSE transport of 2024-11-05, which is not served"
             raise UpstreamFault("invalid", reason, rule="version.http_sse")
         self._resumable |= b"id" in event.fields
+        # A client that loses an id resumes from the one before.
+        fields = {key: text for key, text in event.fields.items() if key == b"event" or self._is_clean(text)}
+        if not (clean := fields == event.fields and self._is_clean(event.asides)):
+            await self._call.record("message", _DROPPED)
         data = b""
         if event.is_message:
             try:
@@ -161,13 +171,7 @@ class Relay:
             data = jsontext.array(texts) if len(texts) > 1 else b"".join(texts)
         elif event.fields.get(b"event", b"") not in (b"message", b""):
             return sse.KEEP_ALIVE  # no client reads an event of another type
-        # A client that loses an id resumes from the one before.
-        fields = {
-            name: text for name, text in event.fields.items() if name == b"event" or self._is_clean(text)
-        }
-        if data == event.data and fields == event.fields and self._is_clean(event.asides):
-            return event.raw
-        return sse.compose(fields, data)
+        return event.raw if clean and data == event.data else sse.compose(fields, data)
 
     def _is_clean(self, raw: bytes) -> bool:
         text = raw.decode(errors="replace")

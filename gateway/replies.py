@@ -1,13 +1,12 @@
 """The fifth decision: everything that happens to a server's message before it is recorded and released."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from gateway import handles, listings, verdicts
 from gateway.call import Call
 from gateway.inspection import Inspection
-from gateway.lanes import INLINE_BYTES, by_size
+from gateway.lanes import INLINE_BYTES, by_size, deeply
 from gateway.policy import Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import get
@@ -65,8 +64,8 @@ async def _examine(call: Call, sent: bytes, message: Any) -> Reply:
         call.route.catalogue(call.scope).invalidate()
 
     clearance = _clearance(call, message, ours)
-    size = math.inf if call.route.deep else len(raw)
-    reply = await by_size(size, _inspect, call, raw, message, edits, clearance, ours)
+    work = (_inspect, call, raw, message, edits, clearance, ours)
+    reply = await (deeply(*work) if call.route.deep else by_size(len(raw), *work))
     inspection = reply.inspection
     if raw is not sent:
         inspection.count_secret("secret.upstream_credential")

@@ -76,7 +76,7 @@ class Front(web.Server):
     def record_stray(self, refusal: Refusal) -> Any:
         """Starts recording the refusal of a request that reached no route."""
         recorder = self.setup.services.recorder
-        refusal.reason = self.setup.inspector.quote(refusal.reason, ours=True)
+        refusal.reason = self.setup.inspector.quote(refusal.reason)
         fields = {"decision": "block", "step": "version", "rule": refusal.rule, "reason": refusal.reason}
         fields |= {"policy_version": self.setup.version, "outcome": "not_forwarded"}
         if recorder.admits_anonymous("", refusal.rule):

@@ -26,7 +26,7 @@ def blocked(inspection: Inspection, clearance: Clearance, direction: Direction) 
         f"the {direction} hold data of the class {cls} (rule {', '.join(rules)}). {advice}. "
         f"An operator can allow it with `{cls}: pass` under {clearance.key}"
     )
-    return Refusal(f"{direction}.{cls}", reason, for_model=True, key=clearance.ruling(cls).key)
+    return Refusal(f"{direction}.{cls}", reason, for_model=True, key=clearance.ruling(cls).key, advice_on="")
 
 
 def of_inspection(
@@ -54,8 +54,9 @@ def of_refusal(call: Call, refusal: Refusal, inspection: Inspection | None) -> d
 
 
 def _masked_reason(call: Call, refusal: Refusal) -> str:
-    reason, target = refusal.reason, call.message.target
-    return call.quote(reason.replace(target, call.quote(target)) if target else reason, ours=True)
+    reason, subject = refusal.reason, refusal.advice_on
+    reason = reason.replace(subject, call.quote(subject)) if subject else reason
+    return call.quote(reason, ours=subject is not None)
 
 
 def _of_shadow(call: Call, inspection: Inspection | None, direction: Direction) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class Secret:
         self._clue: bytes = max(_UNESCAPED.findall(self._text), key=len)
 
     def scrub(self, raw: bytes) -> bytes:
-        """With a marker in its place, however it is escaped. Without it, the very same object."""
+        """With a marker in its place, however its punctuation is escaped; else the very same object."""
         if not self._text or self._clue not in raw:
             return raw
         view, pieces, done = View(raw), [], 0

@@ -1,5 +1,6 @@
 """Server-sent events, framed as the WHATWG standard says, wherever the chunks divide."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 
@@ -24,9 +25,20 @@ class Event:
         return self.fields.get(b"event", b"") in (b"message", b"") and bool(self.data.strip())
 
 
+def _lines(text: bytes) -> Iterator[bytes]:
+    """As `splitlines(keepends=True)`, which takes several times as long over a long line."""
+    for line in BytesIO(text):
+        if (cr := line.find(b"\r")) < 0 or line[cr:] == b"\r\n":
+            yield line
+        else:
+            yield from line.splitlines(keepends=True)
+
+
 def compose(fields: dict[bytes, bytes], data: bytes) -> bytes:
-    lines = [*fields.items(), *((b"data", line) for line in data.splitlines())]
-    return b"".join(b"%b: %b\n" % line for line in lines) + b"\n"
+    pieces = []
+    for name, value in [*fields.items(), *((b"data", line.rstrip(b"\r\n")) for line in _lines(data))]:
+        pieces += [name, b": ", value, b"\n"]
+    return b"".join([*pieces, b"\n"])
 
 
 def message(data: bytes) -> bytes:
@@ -79,7 +91,7 @@ class Framer:
         # A last CR ends its line now. Completing it to CRLF spares our reader from waiting to find out.
         self._after_cr = ends_in_cr
         events = []
-        for piece in (chunk + b"\n" if ends_in_cr else chunk).splitlines(keepends=True):
+        for piece in _lines(chunk + b"\n" if ends_in_cr else chunk):
             self._size += len(piece)
             if self._size > self._max_bytes:
                 raise EventTooLarge
