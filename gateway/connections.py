@@ -1,7 +1,7 @@
 """HTTP/1.1 requests to one origin, on aiohttp's connection pool, writer and parser.
 
 This is the layer below `ClientSession`, whose cookies, proxies, redirects and extra task for each body the
-gateway has no use for. Leaving them out halves the cost of relaying a small call.
+gateway has no use for. Each adds to the cost of every call.
 """
 
 import asyncio

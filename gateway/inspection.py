@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import orjson
-
 from gateway.policy import DECISIONS, Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import Path, get
@@ -56,16 +54,8 @@ class Inspection:
         if STRENGTH[decision] > STRENGTH[self.decision]:
             self.decision, self.cause = decision, cause
 
-    def count_secret(self, rule: str) -> None:
-        """Count a secret that was scrubbed before the scan."""
-        self.strengthen("redact", "secret")
-        self.findings.append(
-            {"cls": "secret", "rule": rule, "action": "redact", "count": 1, "fingerprints": []}
-        )
-        self.classes = sorted({*self.classes, "secret"})
-
     def include(self, other: "Inspection") -> None:
-        """Count what was found beside the message, in its headers."""
+        """Count what was found beside the scan: in the message's headers, or scrubbed from it before."""
         self.strengthen(other.decision, other.cause)
         self.findings += other.findings
         self.classes = sorted({*self.classes, *other.classes})
@@ -85,12 +75,13 @@ class Inspector:
         if len(text) > MAX_SCANNED_CHARACTERS:
             return "(too long to quote)"
         try:
-            raw = orjson.dumps(text.encode(errors="replace").decode())
-            masked = orjson.loads(_masked(self.scanner, raw, spared="injection" if ours else ""))
+            masked = self.scanner.mask_text(
+                text.encode(errors="replace").decode(), "injection" if ours else ""
+            )
         except TooManyFindings:
             return "(too many findings to quote)"
         half = MAX_QUOTED_CHARACTERS // 2
-        return str(masked) if len(masked) <= 2 * half else f"{masked[:half]}…{masked[-half:]}"
+        return masked if len(masked) <= 2 * half else f"{masked[:half]}…{masked[-half:]}"
 
     def inspect(
         self,
@@ -159,15 +150,9 @@ class Inspector:
             inspection.wire = splice(raw, inspection.replacements)
 
 
-def _masked(scanner: Scanner, raw: bytes, spared: str) -> bytes:
-    return splice(
-        raw, [(found, marker(found.cls)) for found in scanner.scan_json(raw) if found.cls != spared]
-    )
-
-
 def mask_policy(config: Config, raw: bytes) -> bytes:
     """The policy's text, made fit for the record. Its addresses are servers', not people's."""
-    return _masked(Scanner(config.classes), raw, spared="ip_address")
+    return Scanner(config.classes).mask_json(raw, spared="ip_address")
 
 
 def _restore(finding: Finding, seals: Seals) -> Finding:

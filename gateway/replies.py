@@ -11,7 +11,12 @@ from gateway.policy import Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import get
 from gateway.refusal import HEADER_MISMATCH, UPSTREAM_FAILED, Refusal, UpstreamFault
-from schemas.events import Outcome
+from schemas.events import Findings, Outcome
+
+_CREDENTIAL = Findings(
+    cls="secret", rule="secret.upstream_credential", action="redact", count=1, fingerprints=[]
+)
+_SCRUBBED = Inspection(b"", b"", b"", "redact", "secret", ["secret"], [_CREDENTIAL])
 
 
 @dataclass(slots=True)
@@ -68,7 +73,7 @@ async def _examine(call: Call, sent: bytes, message: Any) -> Reply:
     reply = await (deeply(*work) if call.route.deep else by_size(len(raw), *work))
     inspection = reply.inspection
     if raw is not sent:
-        inspection.count_secret("secret.upstream_credential")
+        inspection.include(_SCRUBBED)
     if inspection.original is not raw:
         inspection.strengthen("modify", change or "sealed a state handle to the person")
     if inspection.decision == "block":

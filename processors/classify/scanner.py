@@ -69,12 +69,14 @@ class Scanner:
         raw = quote(text)
         return in_code_points(raw, self.scan_json(raw, kind))
 
-    def mask_text(self, text: str) -> str:
-        """The text with every finding replaced by its marker."""
+    def mask_json(self, raw: bytes, spared: str = "") -> bytes:
+        """With every finding replaced by its marker, but for those of the `spared` class."""
+        return splice(raw, [(each, marker(each.cls)) for each in self.scan_json(raw) if each.cls != spared])
+
+    def mask_text(self, text: str, spared: str = "") -> str:
         raw = quote(text)
-        if not (found := self.scan_json(raw)):
-            return text
-        return str(json.loads(splice(raw, [(finding, marker(finding.cls)) for finding in found])))
+        masked = self.mask_json(raw, spared)
+        return text if masked == raw else str(json.loads(masked))
 
 
 def _dispatcher(chosen: Sequence[Rule], limit: int) -> Callable[..., bool]:
