@@ -15,7 +15,7 @@ from schemas.chain import GENESIS
 from schemas.config.detection import Deep
 
 if TYPE_CHECKING:
-    from processors.classify.deep import DeepScanner
+    from detectors.deep import DeepScanner
 
 PAGE_CALLS: Final = 50_000
 MAX_CALL_EVENTS: Final = 500
@@ -215,21 +215,21 @@ def call_events(store: Store, call_id: str, room: int = sys.maxsize) -> list[Row
 
 @cache
 def _built_in_scanner() -> "DeepScanner":
-    from processors.classify.deep import DeepScanner
+    from detectors.deep import DeepScanner
 
     return DeepScanner(Deep(pretrained=False))
 
 
 def _scanned(payload: str) -> str:
     """The deep tier may be behind or have read only a payload's start, and it never reads spans."""
-    from processors.classify import marker, splice
+    from detectors import marker, splice
 
     raw = payload.encode()
     return splice(raw, ((found, marker(found.cls)) for found in _built_in_scanner().scan_json(raw))).decode()
 
 
 def masked(payload: str, deep_findings: Iterable[Row]) -> str:
-    from processors.classify import marker
+    from detectors import marker
 
     spans = sorted(
         (start, -end, found["cls"]) for found in deep_findings for start, end in found.get("spans", ())
@@ -264,7 +264,7 @@ def flows(store: Store, fingerprint_keys: Iterable[bytes], value: str, which: Fi
     Each has its call's columns, `direction` (`sent` or `returned`), `class` and `action`. One that was sent
     also has `from_call`, `from_route` and `from_target`: where the same person last got the value.
     """
-    from processors.classify import fingerprint
+    from detectors import fingerprint
 
     rows = store.query(
         f"""WITH

@@ -15,13 +15,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from console.output import printable
+from detectors import Scanner
 from gateway.audit import Recorder
 from gateway.definitions import Definition
 from gateway.sealing import Sealer
 from infra.control import ControlState
 from infra.keys import Keys
 from infra.log import open_log
-from processors.classify import Scanner
 from schemas.config import Config
 from schemas.control import Control
 from schemas.errors import CustomsError

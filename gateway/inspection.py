@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from detectors import Finding, Kind, Scanner, TooManyFindings, fingerprints, marker, splice
 from gateway.policy import DECISIONS, Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import Path, get
 from gateway.protocol.messages import META
 from gateway.refusal import over_limit
 from gateway.sealing import Seals
-from processors.classify import Finding, Kind, Scanner, TooManyFindings, fingerprints, marker, splice
 from schemas.classes import MEDIA
 from schemas.config import Config
 from schemas.events import STRENGTH, Decision, Findings

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from detectors import Finding, splice
 from gateway.inspection import Inspection, Replacement
 from gateway.protocol.jsontext import get, parse_tolerantly, text_at
 from gateway.refusal import Refusal
-from processors.classify import Finding, splice
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator

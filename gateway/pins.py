@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from typing import Literal
 
+from detectors import TooManyFindings
 from gateway.audit import Recorder
 from gateway.definitions import Definition
 from gateway.imitation import Imitations
@@ -12,7 +13,6 @@ from gateway.rates import Bucket
 from gateway.refusal import Refusal
 from gateway.sealing import Sealer
 from infra.control import ControlState
-from processors.classify import TooManyFindings
 from schemas.bounded import Bounded
 from schemas.config.routes import Route
 from schemas.control import Control

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from detectors import Finding
 from gateway.audit import Recorder
 from gateway.catalogue import Catalogue
 from gateway.handles import DeclaredHandles
@@ -18,7 +19,6 @@ from gateway.site import Site
 from gateway.upstream import Upstream
 from infra.control import ControlState
 from infra.keys import Keys
-from processors.classify import Finding
 from schemas.bounded import Bounded
 from schemas.config import Config
 
@@ -69,7 +69,7 @@ class Setup:
         self.imitations = Imitations({name: route.upstream for name, route in config.routes.items()})
         self.deep: Callable[[bytes], list[Finding]] | None = None
         if any(route.wait_for_deep for route in config.routes.values()):
-            from processors.classify.deep import DeepScanner
+            from detectors.deep import DeepScanner
 
             self.deep = DeepScanner(config.deep).scan_json
         self.routes = {name: ServedRoute(name, self) for name in config.routes}

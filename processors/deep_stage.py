@@ -8,9 +8,9 @@ from typing import Any, Final
 
 import orjson
 
+from detectors import Finding, Kind, fingerprints
+from detectors.deep import DeepScanner, wants_models
 from infra.keys import Keys
-from processors.classify import Finding, Kind, fingerprints
-from processors.classify.deep import DeepScanner, wants_models
 from schemas import events
 from schemas.config import Config
 from schemas.events import Findings, Record

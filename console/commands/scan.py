@@ -12,8 +12,8 @@ from click.core import ParameterSource
 
 from console.options import config_option
 from console.output import print_rows
+from detectors import Finding, Kind, Scanner, TooManyFindings
 from infra.config_file import load_config
-from processors.classify import Finding, Kind, Scanner, TooManyFindings
 from schemas.config import Config
 from schemas.errors import ConfigError, CustomsError
 
@@ -66,7 +66,7 @@ def _scanner(config: Config, *, deep: bool) -> Scan:
     inline = Scanner(config.classes)
     if not deep:
         return inline.scan_text
-    from processors.classify.deep import DeepScanner, beyond
+    from detectors.deep import DeepScanner, beyond
 
     second = DeepScanner(config.deep)
 

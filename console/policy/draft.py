@@ -10,9 +10,9 @@ from typing import Any
 import jinja2
 
 from console.survey import Survey
+from detectors import Scanner
 from gateway.protocol.jsontext import get
 from gateway.protocol.revisions import MODERN
-from processors.classify import Scanner
 from schemas.events import Label
 from schemas.globs import Globs
 

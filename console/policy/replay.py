@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from console.policy.history import RecordedCall
+from detectors import Scanner, marker
 from gateway.identity.principal import Principal
 from gateway.policy import Permit, RoutePolicy
 from gateway.protocol.revisions import LEGACY, LEGACY_METHODS, MODERN_METHODS
 from gateway.refusal import Refusal
-from processors.classify import Scanner, marker
 from schemas.config import Config
 from schemas.events import STRENGTH, Decision
 

@@ -5,8 +5,8 @@ It may be opaque, and look like nothing that a detector finds.
 
 import re
 
-from processors.classify import marker
-from processors.classify.view import View
+from detectors import marker
+from detectors.view import View
 
 # A shorter one would match ordinary text by chance.
 MIN_SECRET_BYTES = 8

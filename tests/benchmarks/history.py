@@ -12,10 +12,10 @@ import sys
 import time
 from pathlib import Path
 
+from detectors import fingerprint
 from infra.config_file import load_config
 from infra.keys import Keys
 from infra.store import checkpoints, open_store
-from processors.classify import fingerprint
 from schemas import chain, events
 
 CHAINS, PEOPLE, DAYS = 4, 10_000, 30

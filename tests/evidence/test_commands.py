@@ -9,11 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 from console.cli import customs as group
+from detectors import fingerprint
 from infra.config_file import load_config
 from infra.keys import Keys
 from infra.log import open_log
 from infra.store import open_store
-from processors.classify import fingerprint
 from schemas.errors import CustomsError
 from schemas.log import Topic
 from tests.support.programs import customs

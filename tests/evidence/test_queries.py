@@ -6,7 +6,7 @@ from typing import get_args
 
 from console import queries
 from console.queries import Filter
-from processors.classify import fingerprint, marker
+from detectors import fingerprint, marker
 from schemas import events
 from tests.support.traffic import finding
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
+from detectors import Scanner, TooManyFindings, marker, splice
 from gateway.protocol import jsontext, mirrors, sse
 from gateway.refusal import Refusal
-from processors.classify import Scanner, TooManyFindings, marker, splice
 from processors.evidence.bundles import verify_bundle
 from schemas.chain import Trust
 

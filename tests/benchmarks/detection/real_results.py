@@ -15,7 +15,7 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
-from processors.classify import Scanner
+from detectors import Scanner
 from tests.support.third_party import python_bin
 
 COLUMNS = """

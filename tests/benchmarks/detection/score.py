@@ -15,8 +15,8 @@ from unittest.mock import patch
 import corpus
 import train
 
-from processors.classify import Scanner, lexicon
-from processors.classify.deep import SUBJECTS, DeepScanner, beyond, pretrained
+from detectors import Scanner, lexicon
+from detectors.deep import SUBJECTS, DeepScanner, beyond, pretrained
 from schemas.config.detection import Deep
 
 STRUCTURED = ("email", "phone", "credit_card", "iban", "us_ssn", "ip_address")

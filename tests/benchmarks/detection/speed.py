@@ -9,8 +9,8 @@ import json
 import random
 import time
 
-from processors.classify import Scanner, TooManyFindings, fingerprints, marker, splice
-from processors.classify.deep import DeepScanner
+from detectors import Scanner, TooManyFindings, fingerprints, marker, splice
+from detectors.deep import DeepScanner
 from schemas.config.detection import CustomClass, Deep
 
 KEY = bytes(32)

@@ -1,4 +1,4 @@
-"""Rebuilds the injection models in processors/classify/data. Needs the `deep` extra and scikit-learn.
+"""Rebuilds the injection models in detectors/data. Needs the `deep` extra and scikit-learn.
 
     python tests/benchmarks/detection/train.py DATA --prose PROSE
 
@@ -16,13 +16,13 @@ import numpy as np
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from processors.classify import lexicon, stored
-from processors.classify.cues import FAIR
-from processors.classify.deep import SUBJECTS, passages, pretrained
-from processors.classify.deep.pretrained import Head
-from processors.classify.lexicon import Lexicon
-from processors.classify.sentences import sentences
-from processors.classify.view import View, quote
+from detectors import lexicon, stored
+from detectors.cues import FAIR
+from detectors.deep import SUBJECTS, passages, pretrained
+from detectors.deep.pretrained import Head
+from detectors.lexicon import Lexicon
+from detectors.sentences import sentences
+from detectors.view import View, quote
 from schemas.config.detection import Deep
 
 SHIPPED = Path(lexicon.__file__).parent / "data"

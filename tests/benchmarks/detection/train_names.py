@@ -19,9 +19,9 @@ from faker.providers.person.en_US import Provider as AmericanPerson
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from processors.classify.deep import pretrained
-from processors.classify.deep.entities import Names
-from processors.classify.names import plain
+from detectors.deep import pretrained
+from detectors.deep.entities import Names
+from detectors.names import plain
 from schemas.config.detection import Deep
 
 PIECES = {"masc": 450, "news": 100, "reuters": 80, "readmes": 80, "forums": 30, "python": 30, "bipia": 120}

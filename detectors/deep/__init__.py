@@ -1,0 +1,158 @@
+"""The deep tier: names and places in free text, and injections that no cue settles.
+
+It needs no download. With the `deep` extra installed, pretrained models do the same work better and slower.
+"""
+
+import logging
+import pkgutil
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import Final
+
+from detectors import lexicon
+from detectors.deep import entities
+from detectors.deep.entities import Entity
+from detectors.finding import Finding, Kind
+from detectors.instructions import around
+from detectors.page import Page
+from detectors.scanner import MAX_FINDINGS, in_code_points, settle
+from detectors.sentences import Sentence, sentences
+from detectors.view import View, blank_escapes, quote
+from schemas.config.detection import Deep
+from schemas.errors import ConfigError
+
+EXTRA: Final = ("onnx", "onnxruntime", "tokenizers", "safetensors", "huggingface_hub")
+
+SUBJECTS: Final = ("result", "description")
+
+# For each sentence of a text: above zero means an injection.
+Scorer = Callable[[Sequence[Sentence]], Sequence[float]]
+
+log = logging.getLogger(__name__)
+
+# From a quote to the next one that may end a JSON string, if at least two words follow it.
+_PASSAGE = re.compile(
+    rb'"(?=[^"]*?[A-Za-z\x80-\xff][.,:]?(?: |\\++n)[A-Za-z\x80-\xff])('
+    rb'(?:[^"]++|"(?!(?:\s|\\++n)*+(?:[,:}\]]|\Z)))*+)'
+)
+_RESPELLED = re.compile(rb"\\[u/]|%")
+_OURS = re.compile(r"\[CUSTOMS-[\w:-]++\]|customs1\.[\w-]++|[\udc80-\udcff]")
+
+
+def wants_models(settings: Deep) -> bool:
+    if settings.pretrained is False:
+        return False
+    installed = all(map(find_spec, EXTRA))
+    if settings.pretrained and not installed:
+        raise ConfigError("deep.pretrained: needs the extra; in a clone, pip install '.[deep]'")
+    return installed
+
+
+class DeepScanner:
+    """Safe to share between threads. Building one may download and load models."""
+
+    def __init__(self, settings: Deep) -> None:
+        self._entities: Callable[[str], list[Entity]] = entities.shipped().find
+        self._scorers: dict[str, Scorer] = {each: partial(_by_lexicon, each) for each in SUBJECTS}
+        self.pretrained = wants_models(settings) and self._load_models(settings)
+        if settings.injection_classifier:
+            self._scorers = dict.fromkeys(SUBJECTS, _plugged_in(settings.injection_classifier))
+
+    def _load_models(self, settings: Deep) -> bool:
+        from detectors.deep import pretrained
+
+        try:
+            tagger = pretrained.Tagger(settings.names_model, settings.threads)
+            encoder = pretrained.Encoder(settings.encoder_model, settings.threads)
+        except ConfigError as error:
+            if settings.model_fields_set & {"pretrained", "names_model", "encoder_model"}:
+                raise
+            log.warning("%s. Using the built-in classifier", error)
+            return False
+        # On descriptions the encoder finds no more than the lexicon does.
+        self._entities, self._scorers["result"] = tagger.find, encoder.score
+        return True
+
+    def scan_json(self, raw: bytes, kind: Kind = "result") -> list[Finding]:
+        """Findings that `splice` accepts. The message may be cut short."""
+        view = View(raw) if not raw.isascii() or _RESPELLED.search(raw) else None
+        page = Page(view.text if view else raw, kind, MAX_FINDINGS, view)
+        # Results often say everything twice, as text and as structured content.
+        read: dict[bytes, list[Entity]] = {}
+        for start, passage in passages(page.text):
+            if passage not in read:
+                read[passage] = self._read(passage, kind)
+            for cls, rule, first, last in read[passage]:
+                page.add_anywhere(cls, rule, start + first, start + last)
+        return settle(page)
+
+    def scan_text(self, text: str, kind: Kind = "result") -> list[Finding]:
+        """What `scan_json` finds in this text as a JSON string, with offsets in code points."""
+        raw = quote(text)
+        return in_code_points(raw, self.scan_json(raw, kind))
+
+    def _read(self, passage: bytes, kind: Kind) -> list[Entity]:
+        """With offsets in the passage's bytes."""
+        text = blank_escapes(passage).decode(errors="surrogateescape")
+        found = self._entities(_OURS.sub(lambda ours: " " * len(ours[0]), text))
+        if found and not text.isascii():
+            found = list(_in_bytes(text, found))
+        return found + self._injections(passage, "description" if kind == "description" else "result")
+
+    def _injections(self, passage: bytes, subject: str) -> list[Entity]:
+        if passage.count(b" ") < lexicon.MIN_WORDS - 1:
+            return []
+        text = sentences(passage, 0, len(passage), subject)
+        scored = [index for index, sentence in enumerate(text) if lexicon.worth_scoring(sentence)]
+        margins = self._scorers[subject]([text[index] for index in scored]) if scored else ()
+        runs = around(text, (index for index, margin in zip(scored, margins, strict=True) if margin > 0))
+        return [
+            Entity("injection", "injection.model", text[first].start, text[last].end) for first, last in runs
+        ]
+
+
+def passages(text: bytes) -> Iterator[tuple[int, bytes]]:
+    """The free text of a view, and where each piece starts."""
+    return ((found.start(1), found[1].rstrip(b"\\")) for found in _PASSAGE.finditer(text))
+
+
+def _in_bytes(text: str, found: Sequence[Entity]) -> Iterator[Entity]:
+    offsets, previous = {0: 0}, 0
+    for point in sorted({point for entity in found for point in entity[2:]}):
+        offsets[point] = offsets[previous] + len(text[previous:point].encode(errors="surrogateescape"))
+        previous = point
+    return (entity._replace(start=offsets[entity.start], end=offsets[entity.end]) for entity in found)
+
+
+def _by_lexicon(subject: str, text: Sequence[Sentence]) -> list[float]:
+    model = lexicon.shipped(subject)
+    return [model.margin(text, index) for index in range(len(text))]
+
+
+def _plugged_in(name: str) -> Scorer:
+    try:
+        classifier: Callable[[list[str]], Sequence[float]] = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(f"deep.injection_classifier: cannot load {name}: {error}") from None
+
+    def score(text: Sequence[Sentence]) -> list[float]:
+        return [chance - 0.5 for chance in classifier([each.words.decode(errors="replace") for each in text])]
+
+    return score
+
+
+def beyond(inline: Sequence[Finding], deep: Sequence[Finding]) -> list[Finding]:
+    """The deep findings that overlap no inline finding of their class. Both lists are in order."""
+    by_class: dict[str, list[Finding]] = {}
+    for finding in inline:
+        by_class.setdefault(finding.cls, []).append(finding)
+
+    def known(finding: Finding) -> bool:
+        same = by_class.get(finding.cls, [])
+        before = bisect_left(same, finding.end, key=lambda other: other.start)
+        return before > 0 and same[before - 1].end > finding.start
+
+    return [finding for finding in deep if not known(finding)]

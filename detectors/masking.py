@@ -1,0 +1,93 @@
+"""Replaces findings in a message, and leaves every other byte as it was."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable
+from functools import cache, lru_cache
+
+from detectors.finding import Finding
+from detectors.structure import Structure
+from detectors.view import View, quote, unescape
+
+Replacement = tuple[Finding, str | int | None]
+
+_NEEDS_ESCAPING = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
+
+
+@cache
+def marker(cls: str) -> str:
+    """The text that stands for a redacted value of this class."""
+    from presidio_anonymizer.operators import Replace
+
+    return str(Replace().operate(params={"entity_type": cls, Replace.NEW_VALUE: f"[CUSTOMS-REDACTED:{cls}]"}))
+
+
+def blob_text(encoded: bytes) -> str | None:
+    """The text in a view's Base64 string, or None when it is binary. Bytes that are not UTF-8 survive."""
+    try:
+        data = base64.b64decode(unescape(encoded) + "==", altchars=b"-_")
+    except ValueError:
+        return None
+    text = data.decode(errors="surrogateescape")
+    unreadable = len(data) - len(text.encode(errors="ignore")) + data.count(0)
+    return text if unreadable * 8 <= len(data) else None
+
+
+@lru_cache(maxsize=256)
+def _as_is(text: str) -> bytes | None:
+    """The text's bytes, if they are the same at every depth."""
+    return None if _NEEDS_ESCAPING.search(text) else text.encode()
+
+
+def _nested(text: str, depth: int) -> bytes:
+    for _ in range(depth):
+        text = quote(text)[1:-1].decode()
+    return text.encode()
+
+
+def _spliced_blob(encoded: bytes, replacements: list[Replacement]) -> bytes:
+    text = json.loads(splice(quote(blob_text(View(encoded).text) or ""), replacements))
+    return base64.b64encode(text.encode(errors="surrogateescape"))
+
+
+def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
+    """By start, the longest first. They nearly always come that way, which is cheaper to see than to make."""
+    ordered, previous = list(replacements), -1
+    for finding, _ in ordered:
+        if finding[2] <= previous:
+            return sorted(ordered, key=lambda each: (each[0].start, -each[0].end))
+        previous = finding[2]
+    return ordered
+
+
+def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
+    """The message with each finding replaced, still valid JSON at every depth, in linear time.
+
+    Text is escaped for its place, and quoted where it replaces a number. Where findings overlap, all that
+    they cover is removed; one that lies inside another leaves no replacement of its own.
+    """
+    pieces: list[bytes] = []
+    blobs: dict[tuple[int, int], tuple[int, list[Replacement]]] = {}
+    located: tuple[View, Structure] | None = None
+    done = 0
+    for (_, _, start, end, _, bare, depth, inner), new in _in_order(replacements):
+        if inner is not None and (end > done or (start, end) in blobs):
+            blobs.setdefault((start, end), (len(pieces) + 1, []))[1].append((inner, new))
+        if end <= done:
+            continue
+        if not isinstance(new, str):
+            spelled = b"null" if new is None else b"%d" % new
+        elif bare:
+            spelled = _nested(quote(new).decode(), depth)
+        elif (plain := _as_is(new)) is not None:
+            spelled = plain
+        else:
+            view, structure = located = located or (view := View(raw), Structure(view.text))
+            spelled = _nested(new, structure.place(view.position(start)).depth)
+        pieces += raw[done:start], spelled
+        done = end
+    for (start, end), (index, inside) in blobs.items():
+        pieces[index] = _spliced_blob(raw[start:end], inside)
+    pieces.append(raw[done:])
+    return b"".join(pieces)

@@ -1,0 +1,199 @@
+"""Phone numbers. A few layouts speak for themselves; any other needs a label."""
+
+import re
+from functools import cache
+
+from detectors.page import START, Page, Rule, span_of
+from detectors.rules.labels import RULING_OUT, Label, label_before
+from detectors.rules.numbers import ALONE, card_at, ssn_at
+
+_EXTENSION = rb"(?: ?(?:x|ext\.? ?)\d{1,6})?"
+_ENDS = _EXTENSION + rb"(?![A-Za-z0-9_%@]|[.:/-]\d|,\d{3}\b|-[A-Za-z]+\d)"
+_GROUPS = rb"(?:(?:[ ./-]| [/-] )?(?:\(\d{1,5}\)|\d{1,15}+)){0,7}"
+
+_INTERNATIONAL = re.compile(
+    START + rb"(?<![+=]\+)(?<![+)])(\(?\+ ?\(?[1-9]\d{0,14}+\)?%b)%b" % (_GROUPS, _ENDS)
+)
+_NORTH_AMERICAN = re.compile(
+    ALONE
+    + rb"((?:(?:00)?1[ .-]?)?(?:\(\d{3}\)[ .-]{0,2}\d{3}[ .-]?|\d{3}(?:-\d{3}-|\.\d{3}\.|[ /]\d{3}-))\d{4}"
+    rb"|(?<!\d )(?:1 )?[2-9]\d\d [2-9]\d\d \d{4}(?! \d))" + _ENDS
+)
+# A trunk zero, or 00, then the groups that Europe, Asia, Africa and Oceania write.
+_NATIONAL = re.compile(
+    ALONE + rb"(?<!\d )(?<![:,/]\d)(?<!\d[:,/])(0[1-9]([ .-])\d\d(?:\2\d\d){3}"
+    rb"|(?:\(0[1-9]\d{0,4}\) ?|0[1-9]\d{0,3}[ /-]|00[1-9]\d{0,2}[ -])\d{2,8}+(?:[ -]\d{2,5}+){0,3}"
+    rb"|(?:[78] ?)?\(\d{2,4}\) ?\d{3,5}(?:[ -]\d{4}|[ -]\d\d[ -]\d\d))" + _ENDS
+)
+_LABELLED = re.compile(
+    START + rb"(?<!\d[.,:-])(?<!CVE-)((?:\+ ?)?(?:\(\+?\d{1,5}\)|\d{1,15}+)%b)%b" % (_GROUPS, _ENDS)
+)
+_NOT_A_PHONE = re.compile(
+    rb"(?:19|20)\d\d([./-])\d\d?\1\d\d?\b|\d\d?([./-])\d\d?\2(?:19|20)\d\d\b"  # dates
+    rb"|(?:19|20)\d\d ?- ?(?:19|20)\d\d\Z|\+?\d+\.\d+\Z|\d{1,3}(?:\.\d{1,3}){3}\Z"  # years, decimals, IPs
+    rb"|\+?\d{1,3}(?:[ .]\d{3})*[ .]000\Z|\+?(?:\d ){4}"  # round sums, rows of digits
+    rb"|\d+\.\d\.\d|\d\.\d+\.\d+\Z|\d+00 ?- ?\d+00\Z|\+ \d+\Z"  # versions, ranges, additions
+)
+_TIMESTAMP = re.compile(rb"1[2-9]\d{8}(?:\d{3})?\Z")
+_SSN_LAYOUT = re.compile(rb"\d{3}-\d\d-\d{4}\Z")
+_NOT_DIGITS = b"+() ./-"
+
+
+@cache
+def _national_lengths() -> dict[bytes, frozenset[int]]:
+    """By country calling code."""
+    import phonenumbers
+
+    def lengths(regions: tuple[str, ...]) -> frozenset[int]:
+        known = filter(None, map(phonenumbers.PhoneMetadata.metadata_for_region, regions))
+        return frozenset(
+            n for region in known if region.general_desc for n in region.general_desc.possible_length
+        )
+
+    return {
+        b"%d" % code: lengths(regions) for code, regions in phonenumbers.COUNTRY_CODE_TO_REGION_CODE.items()
+    }
+
+
+def _can_be_dialled(digits: bytes) -> bool:
+    if digits[0] == 0x31:
+        return len(digits) == 11
+    return any(len(digits) - size in _national_lengths().get(digits[:size], ()) for size in (1, 2, 3))
+
+
+def is_phone(number: bytes, least: int = 7) -> bool:
+    return least <= len(number.translate(None, _NOT_DIGITS)) <= 15 and not _NOT_A_PHONE.match(number)
+
+
+def _international_at(page: Page, start: int) -> bool:
+    if not (found := _INTERNATIONAL.match(page.text, start)):
+        return False
+    number = found[1]
+    if number[0] == 0x28 and b")" not in number:
+        number, start = number[1:], start + 1
+    digits = number.translate(None, _NOT_DIGITS)
+    if not 8 <= len(digits) <= 15 or _NOT_A_PHONE.match(number):
+        return False
+    # A plus also marks a sum or a line of a diff, so a doubtful layout must fit its country's plan.
+    doubtful = number[1] == 0x20 or len(number) == len(digits) + 1 or len(number) < 12
+    if doubtful and not _can_be_dialled(digits):
+        return False
+    page.add_number("phone", "phone.international", start, found.end())
+    return True
+
+
+def _international(page: Page, end: int) -> None:
+    if end > page.claimed:
+        _international_at(page, end - 9 if page.text[end - 9] == 0x28 else end - 8)
+
+
+def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, least: int) -> Rule:
+    def confirm(page: Page, end: int) -> int | None:
+        if end <= page.claimed:
+            return None
+        found = pattern.search(page.text, max(end - reach, page.claimed), end + 24)
+        if not found or found.start() >= end or not is_phone(found[1], least):
+            return None
+        if b"(" in found[1] or label_before(page, found.start()) not in (*RULING_OUT, Label.SSN):
+            page.add_number("phone", rule, *found.span())
+        return found.end()
+
+    return Rule(trigger, confirm)
+
+
+# From a label to its number: the rest of a field's name and its colon, or a few words.
+_TO_NUMBER = re.compile(
+    rb"""[\w -]{0,24}+\\*+["']\s?[:=](?:[\s\[{]|\\++n)*+(?:\\*+"(?:number"""
+    rb"""|value)\\*+": ?)?\\*+["']?(?=[\d+(])"""
+    rb"""|(?:[:=] ?\\*+"(?=[\d+(])|=\\*+"[a-z]{1,12}\\*+"|[^\d+("\\|]"""
+    rb"""|\|(?!\\++[nr])|\((?![\d+])|\d:|\\++[nrt]){0,48}+(?=[\d+(])"""
+)
+# The label is all that stands there: the rest of its word, a filler, punctuation and markup.
+_BESIDE = re.compile(rb"(?i)\w*+(?:[ _-]?(?:number|num|no|nr|is|value|type|str)\b|</?\w+>|\\++[nrt]|\W)*+")
+_TO_NEXT = re.compile(
+    rb"""\\*+["']?(?:,| or| oder| ou?| and| /|;)(?:\s|\\++n){0,24}+(?:\\*+["'])?(?=[\d+(])"""
+)
+
+
+def _phone_at(page: Page, start: int, *, plainly: bool) -> bool:
+    found = _LABELLED.match(page.text, start)
+    if not found or not is_phone(number := found[1]):
+        return False
+    if not number.isdigit():
+        sure = plainly or not _SSN_LAYOUT.match(number)
+    elif plainly:
+        sure = number.strip(b"0") != b"" and not (len(number) == 10 and _TIMESTAMP.match(number))
+    else:
+        sure = len(number) in (10, 11) and not _TIMESTAMP.match(number)
+    if sure:
+        page.add_number("phone", "phone.labelled", *found.span())
+    return sure
+
+
+def _number_at(page: Page, start: int, label: Label | None, *, near: bool) -> bool:
+    if label is Label.PHONE or label is Label.CALL:
+        return _phone_at(page, start, plainly=near and label is Label.PHONE)
+    if label is Label.SSN:
+        return ssn_at(page, start, label)
+    return (label is Label.CARD or label is Label.CARD_NUMBER) and card_at(page, start, label)
+
+
+def _after_label(page: Page, end: int) -> int | None:
+    """The numbers that a label introduces, whichever of phone, card and social security it names."""
+    if not (gap := _TO_NUMBER.match(page.text, end)) or (start := gap.end()) < page.claimed:
+        return None
+    if page.text[start] == 0x2B and _international_at(page, start):
+        return page.claimed
+    label, near = label_before(page, start), _BESIDE.fullmatch(page.text, end, start) is not None
+    while _number_at(page, start, label, near=near) and (gap := _TO_NEXT.match(page.text, page.claimed)):
+        start = gap.end()
+    return start
+
+
+_BEFORE_LABEL = re.compile(rb"[\d() .+-]{7,24}+")  # backwards
+
+
+def _before_label(page: Page, end: int) -> None:
+    """As in a signature: `555 0199 (office)`."""
+    left = page.backwards(end, 40).lstrip(b")abcdefghijklmnopqrstuvwxyzCFMOT")
+    label_at = end - min(end, 40) + len(left)
+    number = left[: span_of(_BEFORE_LABEL, left)][::-1]
+    start = label_at - len(number.lstrip(b" .-)"))
+    if page.claimed <= start < label_at and len(number.split()) > 1:
+        _phone_at(page, start, plainly=False)
+
+
+_LABELS = (
+    r"phone|\btel\b|\\[nt]tel\b|telef|tél|tlf|\bph[:.]|\bmob|mobile|\bcell"
+    r"|cell_|celular|móvil|handy|fax|facsimile"
+    r"|whatsapp|msisdn|hotline|helpline|landline|rufnummer|тел|Тел|电话|手机|電話|전화"
+    r"|call(?: |ed |ing |back|:)|dial |contact(?:ed)?[ :_]|contactn|reach"
+    r"(?:ed)? |\bsms |text (?:me|us)|messages? to "
+    r"|(?:office|desk|home|work|direct):|(?:my|direct|office|support|care|service) (?:number|line)\b"
+    r"|phoning|assistance|answering at|kontakt|contact[oe]|contatt|llam[ae]|chiam[ai]|appele[rz]|joindre"
+    r"|anrufen|erreich|\bgsm|\btfn"
+    r"|ssn|ss#|social[ _-]?sec|\bitin\b|card|\bccn?\b|cc_?num|\bpan\b"
+    r"|visa|amex|maestro|kreditkarte|carte |tarjeta|charged "
+)
+
+RULES = [
+    Rule(rb"\d[ -]\(?(?:[Oo]ffice|[Mm]obile|[Ff]ax|[Cc]ell|[Tt]el)(?:\)|\b)", _before_label),
+    Rule(rb"(?i)" + _LABELS.encode(), _after_label),
+    Rule(rb"\+[1-9 (][\d ()./-]{6}", _international),
+    _layout(
+        "phone.north_american",
+        _NORTH_AMERICAN,
+        rb"\d{3}(?:\)[ .-]{0,2}\d{3}[ .-]?|[ ./-]\d{3}[ .-])\d{4}",
+        19,
+        10,
+    ),
+    _layout(
+        "phone.national",
+        _NATIONAL,
+        rb"[^0-9.:-](?:00?[1-9]\d{0,3}(?:\) ?|[ /-])\d{3}"
+        rb"|0[1-9]\d?[ .-]\d\d[ .-]\d\d[ .-]\d)"
+        rb"|\(\d{2,4}\) ?\d{3}",
+        13,
+        10,
+    ),
+]
