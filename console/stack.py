@@ -11,8 +11,8 @@ import aiohttp
 import click
 from aiohttp import web
 
-from console.admin import Probe
 from console.supervisor import Supervisor, child
+from console.web.probes import Probe
 from infra.http import listening
 from infra.logs import QUIET
 from schemas.config import Config

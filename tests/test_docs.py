@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from console.policy.trial import Cases
+from console.services.policy.trial import Cases
 from infra.config_file import load
 from schemas.config import Config
 from tests.support.programs import BIN, CUSTOMS, customs, eventually, free_port, listening, running

@@ -12,9 +12,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from console.admin import Probe, add_probes
 from console.web import alerts, calls, lineage, overview, signin, tools
 from console.web.backend import BACKEND, Backend
+from console.web.probes import Probe, add_probes
 from console.web.render import SESSION, Problem, link, page, redirect
 from infra.http import listening
 from infra.store import StoreUnavailable

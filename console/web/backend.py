@@ -14,7 +14,7 @@ from infra.store import Row, Store, StoreUnavailable, open_store
 from schemas.config import Config
 
 if TYPE_CHECKING:
-    from console.review import Review
+    from console.services.review import Review
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Backend:
         await self._opened.aclose()
 
     async def review(self) -> "Review":
-        from console.review import reviewing
+        from console.services.review import reviewing
 
         async with self._opening:
             self._review = self._review or await self._opened.enter_async_context(reviewing(self.config))

@@ -9,8 +9,8 @@ from typing import Any, Final, get_args
 
 from aiohttp import web
 
-from console import queries
 from console.output import write_csv
+from console.services import queries
 from console.web.backend import BACKEND
 from console.web.render import Problem, given_time, link, page
 from infra.store import Row, Store
@@ -113,7 +113,7 @@ async def export(request: web.Request) -> web.StreamResponse:
 
 def _csv(store: Store, which: Filter) -> Iterator[bytes]:
     """What `customs audit calls --format csv` prints, a batch at a time."""
-    from console.commands.audit.calls import CSV_COLUMNS
+    from console.cli.audit.calls import CSV_COLUMNS
 
     rows = queries.calls(store, which)
     for number in itertools.count():

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from console import queries
+from console.services import queries
 from console.web.backend import BACKEND
 from console.web.render import given_time, link, page
 from infra.keys import Keys

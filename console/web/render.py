@@ -11,7 +11,7 @@ import jinja2
 from aiohttp import web
 from markupsafe import Markup, escape
 
-from console.options import parse_time
+from console.cli.options import parse_time
 from console.output import cell, printable
 from console.web.sessions import Session
 

@@ -43,7 +43,7 @@ async def sign_in(request: web.Request) -> web.Response:
 
 @public.get("/sign-in/link", allow_head=False)
 async def follow_link(request: web.Request) -> web.Response:
-    from console.review import local_operator
+    from console.services.review import local_operator
 
     sessions, response = request.app[BACKEND].sessions, redirect("/")
     if sessions.redeem(request.query.get("code", "")):

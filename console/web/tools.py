@@ -17,7 +17,7 @@ from console.web.render import SESSION, Problem, link, page, redirect
 from schemas.errors import CustomsError, Unrecordable
 
 if TYPE_CHECKING:
-    from console.review import ToolState
+    from console.services.review import ToolState
 
 HISTORY_SECONDS: Final = 3
 MAX_LISTED: Final = 1000

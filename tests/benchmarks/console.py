@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import sync_playwright
 
-from console import queries
+from console.services import queries
 from console.web.sessions import Sessions
 from infra.config_file import load_config
 from infra.store import open_store

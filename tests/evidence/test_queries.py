@@ -4,8 +4,8 @@ import itertools
 from datetime import UTC, datetime, timedelta
 from typing import get_args
 
-from console import queries
-from console.queries import Filter
+from console.services import queries
+from console.services.queries import Filter
 from detectors import fingerprint, marker
 from schemas import events
 from tests.support.traffic import finding

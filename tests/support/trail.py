@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 
-from console import queries
+from console.services import queries
 from infra.config_file import load_config
 from infra.keys import Keys
 from infra.store import checkpoints, open_store

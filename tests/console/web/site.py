@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from console import queries
+from console.services import queries
 from console.web.sessions import Sessions
 from infra.config_file import load_config
 from infra.store import open_store

@@ -1,0 +1,93 @@
+"""The `customs` command. A command's module is imported only when it runs, so `--help` is quick."""
+
+import importlib
+import itertools
+import os
+import signal
+import sys
+import threading
+
+import click
+
+from schemas.errors import ConfigError, CustomsError
+
+# Set for a child process that must not outlive its parent.
+SUPERVISED = "CUSTOMS_SUPERVISED"
+
+# Each name is a module of `console.cli` that defines `command`.
+COMMANDS = {
+    "demo": "See Customs at work, with no configuration",
+    "init": "Write a configuration from a server's catalogue",
+    "up": "Run the gateway, the processors and the console",
+    "gateway": "Run the gateway alone",
+    "processors": "Run the processors alone",
+    "console": "Run the console alone",
+    "kafka": "Run a one-node Apache Kafka on loopback",
+    "check": "Validate the configuration",
+    "doctor": "Probe issuers, upstreams, Kafka and ClickHouse",
+    "token": "Mint a development token, or explain one",
+    "policy": "Explain, test, replay and draft policy",
+    "tools": "Review tool definitions",
+    "agents": "Suspend and resume agents",
+    "scan": "Classify standard input",
+    "audit": "Read, verify, export and erase the record",
+    "alerts": "Read alerts",
+    "sql": "Run a read-only query",
+    "launch": "Start a stdio server under the launch policy",
+    "keys": "Rotate keys, and print the public ones",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"console.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mcp-customs")
+def customs() -> None:
+    """The inspection layer between AI agents and their MCP servers.
+
+    \b
+    Examples:
+      customs demo
+      customs init http://127.0.0.1:9000/mcp && customs up
+    """
+
+
+def stop_with_parent() -> None:
+    """The parent holds our standard input open, so it closes even when the parent is killed."""
+
+    def watch() -> None:
+        while os.read(0, 1):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def main() -> None:
+    if os.environ.pop(SUPERVISED, None):
+        stop_with_parent()
+    try:
+        # What follows `--` is another program's.
+        ours = " ".join(itertools.takewhile(lambda word: word != "--", sys.argv[1:]))
+        if ours.encode(errors="replace").decode() != ours:
+            raise ConfigError("an argument is not UTF-8")
+        customs(prog_name="customs")
+    except CustomsError as error:
+        from console.output import printable
+
+        for line in str(error).splitlines():
+            click.echo(f"customs: {printable(line)}", err=True)
+        sys.exit(error.exit_code)

@@ -1,0 +1,113 @@
+import asyncio
+import os
+from collections.abc import Awaitable
+from pathlib import Path
+
+import click
+
+from console.cli.options import config_option
+from console.output import printable
+from console.services.survey import survey
+from gateway.identity.issuers import IssuerKeys, offers_pkce
+from gateway.protocol.revisions import MODERN
+from gateway.refusal import UpstreamFault
+from infra.config_file import load_config
+from schemas.config import Config
+from schemas.config.identity import Issuer
+from schemas.config.log import Kafka
+from schemas.config.routes import Route
+from schemas.errors import CustomsError
+from schemas.globs import Globs
+
+PROBE_SECONDS = 30
+
+
+@click.command("doctor")
+@config_option
+def command(config_path: Path) -> None:
+    """Probe the issuers, the upstreams, Kafka and ClickHouse, and say what to fix.
+
+    \b
+    Example:
+      customs doctor -c customs.yaml
+    """
+    if failures := asyncio.run(_probe_all(load_config(config_path))):
+        raise CustomsError(f"{failures} of the checks failed")
+
+
+async def _probe_all(config: Config) -> int:
+    probes = {f"issuer {issuer.issuer}": _issuer(issuer) for issuer in config.issuers}
+    probes |= {f"route {name}": _upstream(route) for name, route in config.routes.items()}
+    probes["data directory"] = _folder(config.data_dir)
+    if config.kafka:
+        probes["Kafka"] = _kafka(config.kafka)
+    if config.clickhouse:
+        probes["ClickHouse"] = asyncio.to_thread(_clickhouse, config)
+    results = await asyncio.gather(*map(_outcome, probes.values()))
+    for name, (passed, text) in zip(probes, results, strict=True):
+        click.echo(f"{'ok  ' if passed else 'FAIL'}  {printable(name)}: {printable(text)}")
+    return sum(not passed for passed, _ in results)
+
+
+async def _outcome(probe: Awaitable[str]) -> tuple[bool, str]:
+    try:
+        return True, await asyncio.wait_for(probe, PROBE_SECONDS)
+    except TimeoutError:
+        return False, f"no answer in {PROBE_SECONDS} s"
+    except UpstreamFault as fault:
+        return False, fault.reason
+    except CustomsError as error:
+        return False, str(error)
+
+
+async def _issuer(settings: Issuer) -> str:
+    issuer = IssuerKeys(settings)
+    await issuer.refresh()
+    if issuer.problem:
+        raise CustomsError(f"{issuer.problem}. Check `issuer`, or give `jwks_url`")
+    if issuer.metadata and not offers_pkce(issuer.metadata):
+        raise CustomsError("its metadata lacks PKCE S256, so MCP clients and the console will not sign in")
+    return f"{len({key.key_id for key in issuer.keys})} signing keys"
+
+
+async def _upstream(route: Route) -> str:
+    try:
+        found = await survey(route.model_copy(update={"credential": None}) if route.knows_person else route)
+    except UpstreamFault as fault:
+        if route.knows_person and fault.rule == "upstream.credential":
+            return "reachable; it needs a person's token, so its tools were not listed"
+        raise
+    if found.version != MODERN and not route.legacy:
+        raise CustomsError(f"the upstream speaks only the older revision {found.version}; set `legacy: true`")
+    names = [str(tool.get("name")) for tool in found.tools if isinstance(tool, dict)]
+    granted = sorted({tool for agent in route.agents.values() for tool in agent.tools})
+    unmatched = [glob for glob in granted if not any(map(Globs.of([glob]).__contains__, names))]
+    note = f"; no tool matches the grant of {', '.join(unmatched)}" if unmatched else ""
+    return f"revision {found.version}, {len(names)} tools{note}"
+
+
+async def _folder(path: Path) -> str:
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise CustomsError(f"{nearest} cannot be written to; change `data_dir`")
+    return f"{path} can be written to"
+
+
+async def _kafka(settings: Kafka) -> str:
+    from aiokafka.errors import KafkaError
+
+    from infra.log import kafka
+
+    try:
+        async with kafka.consuming(settings) as consumer:
+            ours = [topic for topic in await consumer.topics() if topic.startswith(f"{settings.prefix}.")]
+    except (KafkaError, OSError) as error:
+        raise CustomsError(kafka.explain(settings, error)) from None
+    return f"reachable; topics: {', '.join(sorted(ours)) or 'none yet; they are created on first start'}"
+
+
+def _clickhouse(config: Config) -> str:
+    from infra.store import open_store
+
+    with open_store(config) as store:
+        return f"version {store.value('SELECT version()')}"

@@ -1,0 +1,124 @@
+import asyncio
+import getpass
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+import jwt
+
+from console.cli.options import choose, config_option, entitlement_options
+from console.output import cell
+from gateway.identity import development
+from gateway.identity.issuers import names_of
+from gateway.identity.principal import Principal, resolve
+from gateway.identity.verifier import require_person
+from gateway.policy import RoutePolicy
+from gateway.refusal import Refusal
+from gateway.state import audiences_of, verifier_of
+from infra.config_file import load_config
+from infra.keys import Keys
+from schemas.config import Config
+from schemas.config.identity import Claims
+from schemas.errors import ConfigError, CustomsError
+
+
+@click.command("token")
+@config_option
+@click.argument("token", required=False)
+@click.option("--route", help="The route that the token is for. Needed to mint one if there are several.")
+@click.option("--person", default=getpass.getuser, show_default="your user name", help="Who it is for.")
+@click.option("--agent", help="Its agent. Needed if the route names several.")
+@entitlement_options
+@click.option("--hours", type=click.FloatRange(0, 24 * 366), default=8, show_default=True, help="Its life.")
+def command(
+    config_path: Path,
+    token: str | None,
+    route: str | None,
+    person: str,
+    agent: str | None,
+    scopes: tuple[str, ...],
+    groups: tuple[str, ...],
+    roles: tuple[str, ...],
+    hours: float,
+) -> None:
+    """Mint a development token or, given a TOKEN, explain how it is read and whether it is let in.
+
+    Give - to read the token from standard input, which keeps it out of your shell's history.
+
+    \b
+    Examples:
+      customs token --route crm --agent support-bot --person dev
+      customs token --route crm -
+    """
+    config = load_config(config_path)
+    if token:
+        text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if token == "-" else token
+        routes = [choose("route", route, config.routes)] if route else list(config.routes)
+        asyncio.run(_explain(config, routes, text.strip().removeprefix("Bearer ")))
+        return
+    if not config.development_tokens:
+        raise ConfigError(
+            f"{config_path}: add `development_tokens: true` to mint tokens that the gateway accepts"
+        )
+    route = choose("route", route, config.routes)
+    agent = agent or choose("agent", None, config.routes[route].agents)
+    held = {"scope": " ".join(scopes), "groups": groups, "roles": roles}
+    secret, claims = (
+        Keys(config).ring("development")[0],
+        {name: value for name, value in held.items() if value},
+    )
+    click.echo(
+        development.mint(secret, config.resource_uri(route), person, agent, int(hours * 3600), **claims)
+    )
+
+
+async def _explain(config: Config, routes: list[str], text: str) -> None:
+    verifier, accepted = verifier_of(config, Keys(config)), False
+    principal, verdicts = _unverified(config, text), {}
+    for route in routes:
+        try:
+            principal = (await verifier.verify(f"Bearer {text}", audiences_of(config, route))).principal
+            require_person(principal)
+            RoutePolicy(config, route).agent(principal.agent)
+            verdicts[f"route {route}"], accepted = "accepted", True
+        except Refusal as refusal:
+            wanted = f"; it must be {' or '.join(sorted(audiences_of(config, route)))}"
+            reason = refusal.reason + (wanted if refusal.rule == "token.audience" else "")
+            verdicts[f"route {route}"] = f"refused with {refusal.status}: {reason}"
+    problems = {f"keys of {i.settings.issuer}": i.problem for i in verifier.issuers if i.problem}
+    for name, value in {**(_facts(principal) if principal else {}), **problems, **verdicts}.items():
+        if value:
+            click.echo(f"{cell(name) + ':':12} {cell(value)}")
+    if not accepted:
+        raise CustomsError("this token is refused")
+
+
+def _unverified(config: Config, text: str) -> Principal | None:
+    """What the token claims, so that a refused one can be explained too."""
+    with suppress(jwt.PyJWTError):
+        claims = jwt.decode(text, options={"verify_signature": False})
+        name = str(claims.get("iss"))
+        for issuer in config.issuers:
+            if name in names_of(issuer):
+                return resolve(claims, name, issuer.preset, issuer.claims)
+        return resolve(claims, name, "generic", Claims())
+    return None
+
+
+def _facts(principal: Principal) -> dict[str, object]:
+    expires = None
+    with suppress(TypeError, ValueError, OverflowError, KeyError):
+        expires = datetime.fromtimestamp(principal.claims["exp"], UTC)
+    return {
+        "issuer": principal.issuer,
+        "audience": principal.claims.get("aud"),
+        "expires": expires,
+        "kind": f"{principal.kind}, because {principal.why}",
+        "person": principal.person,
+        "name": principal.name,
+        "agent": principal.agent,
+        "acting for": principal.actors,
+        **principal.entitlements,
+    }

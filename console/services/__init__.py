@@ -1,0 +1,1 @@
+"""What an operator can ask and do. The commands and the pages are thin over these."""

@@ -1,0 +1,135 @@
+"""Drafts a first configuration from a server's catalogue. Whatever the server wrote is quoted or left out."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from console.services.survey import Survey
+from detectors import Scanner
+from gateway.protocol.jsontext import get
+from gateway.protocol.revisions import MODERN
+from schemas.events import Label
+from schemas.globs import Globs
+
+AGENT = "my-agent"
+MAX_RESOURCES = 20
+
+_SAFE_NAME = re.compile(r"[A-Za-z0-9_./:-]{1,200}")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_READS = re.compile("get|list|search|read|find|fetch|lookup|show|describe|query|count|view|check|browse")
+_WRITES = re.compile(
+    "create|update|delete|remove|write|set|send|post|put|add|insert|drop|run|exec|execute|edit|move|merge"
+    "|push|upload|publish|reply|clear|reset|cancel|pay|transfer"
+)
+_LABEL_WORDS: dict[Label, set[str]] = {
+    "private": {
+        "customer",
+        "user",
+        "file",
+        "query",
+        "record",
+        "invoice",
+        "account",
+        "contact",
+        "order",
+        "table",
+    },
+    "untrusted": {"fetch", "browse", "web", "url", "issue", "comment", "inbox", "ticket", "page", "review"},
+    "outbound": {"send", "post", "publish", "push", "upload", "reply", "notify", "webhook", "fetch", "pull"},
+}
+_ARGUMENT_CLASSES = {
+    "email": r"(?:^|_)e_?mail(?:_address)?(?:e?s)?$",
+    "phone": r"(?:^|_)(?:phone|mobile|telephone)(?:_number)?s?$",
+    "credit_card": r"(?:^|_)(?:credit_card|card_number)$",
+    "iban": r"(?:^|_)iban$",
+    "us_ssn": r"(?:^|_)(?:ssn|social_security_number)$",
+    "person": r"(?:^|_)(?:first|last|full|given|family|customer|contact)_name$",
+    "location": r"(?:^|_)(?:street|(?:street|shipping|billing|postal|home)_address)$",
+}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    name: str
+    withheld: str  # why it is not granted, or empty
+    classes: list[str]
+    labels: list[Label]
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _needed_classes(schema: Any, name: str = "") -> Iterator[str]:
+    if get(schema, "format") in ("email", "idn-email"):
+        yield "email"
+    if get(schema, "type") != "boolean":
+        yield from (
+            cls for cls, pattern in _ARGUMENT_CLASSES.items() if re.search(pattern, "_".join(_words(name)))
+        )
+    if isinstance(properties := get(schema, "properties"), dict):
+        for key, child in properties.items():
+            yield from _needed_classes(child, key)
+    options = get(schema, "anyOf")
+    for child in filter(None, [get(schema, "items"), *(options if isinstance(options, list) else [])]):
+        yield from _needed_classes(child)
+
+
+def _propose(tool: dict[str, Any], allowed: Globs[None], scanner: Scanner) -> Proposal:
+    name, read_only = tool["name"], get(tool, "annotations", "readOnlyHint")
+    words = set(_words(name))
+    if any(found.cls == "injection" for found in scanner.scan_json(json.dumps(tool).encode(), "description")):
+        withheld = "its definition holds instructions aimed at the model"
+    elif name in allowed or read_only is True:
+        withheld = ""
+    elif (
+        read_only is False
+        or any(map(_WRITES.fullmatch, words))
+        or get(tool, "annotations", "destructiveHint")
+    ):
+        withheld = "may change things"
+    else:
+        withheld = "" if any(map(_READS.fullmatch, words)) else "does not say that it only reads"
+    singular = words | {word.removesuffix("s") for word in words}
+    labels = [label for label, hints in _LABEL_WORDS.items() if hints & singular]
+    return Proposal(name, withheld, sorted(set(_needed_classes(tool.get("inputSchema")))), labels)
+
+
+def _safe(items: list[Any], key: str) -> list[Any]:
+    """Those that can be named in a grant without acting as a glob or a variable, each once."""
+    named = {item[key]: item for item in items if isinstance(get(item, key), str)}
+    return [item for name, item in named.items() if _SAFE_NAME.fullmatch(name)]
+
+
+def route_name(found: Survey) -> str:
+    words = [word for word in re.findall(r"[a-z0-9]+", found.name.lower()) if word not in ("mcp", "server")]
+    return "-".join(words[:2])[:40] or "server"
+
+
+def draft(url: str, route: str, port: int, found: Survey, allow: Sequence[str]) -> tuple[str, list[Proposal]]:
+    allowed, scanner = Globs.of(allow), Scanner()
+    tools = [_propose(tool, allowed, scanner) for tool in _safe(found.tools, "name")]
+    templates = [re.sub(r"\{.*", "", str(get(item, "uriTemplate"))) for item in found.templates]
+    resources = [item["uri"] for item in _safe(found.resources, "uri")]
+    resources += [f"{prefix}*" for prefix in templates if _SAFE_NAME.fullmatch(prefix)]
+    environment = jinja2.Environment(
+        trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["quote"] = json.dumps
+    template = environment.from_string(files(__package__).joinpath("customs.yaml.j2").read_text())
+    text = template.render(
+        url=url,
+        port=port,
+        route=route,
+        agent=AGENT,
+        legacy=found.version != MODERN,
+        tools=tools,
+        resources=resources[:MAX_RESOURCES],
+        prompts=[item["name"] for item in _safe(found.prompts, "name")],
+    )
+    return text, tools
