@@ -2,7 +2,7 @@
 
     .venv/bin/python docs/generate.py
 
-tests/deploy/test_reference.py fails while any of them is stale.
+tests/infra/deploy/test_reference.py fails while any of them is stale.
 """
 
 import inspect
@@ -122,10 +122,10 @@ def event_fields() -> Iterator[str]:
         kinds |= {key: "[see below](#kinds-and-outcomes)" for key in ("kind", "outcome") if key in kinds}
         rows = [(code(key), kind, said.get(key, "")) for key, kind in kinds.items()]
         yield from (f"## {name}", part["description"], table(("Field", "Type", "Holds"), rows))
-    yield from ("## Kinds and outcomes", choices(events, "Kind"), choices(events, "Outcome"))
+    yield from ("## Kinds and outcomes", choices(events, "EventKind"), choices(events, "Outcome"))
     yield "## Control messages"
     yield "A message's `subject` is its matter, followed by what it applies to."
-    yield choices(control, "Matter")
+    yield choices(control, "SubjectKind")
 
 
 def views() -> Iterator[str]:
@@ -162,7 +162,7 @@ def catalogue() -> Iterator[str]:
     yield "# Metrics"
     yield (
         "`/metrics` covers every process that shares the data directory. "
-        "[Sample alerting rules](../../infra/prometheus-rules.yaml) use these names."
+        "[Sample alerting rules](../../infra/deploy/prometheus-rules.yaml) use these names."
     )
     rows = [(code(each.name), each.kind, code(*each.labels), each.meaning) for each in metrics.CATALOGUE]
     yield table(("Metric", "Type", "Labels", "Meaning"), rows)

@@ -10,7 +10,7 @@ from gateway.rates import Bucket
 from schemas import events
 from schemas.config import Config
 from schemas.errors import Unrecordable
-from schemas.events import Body, Findings, Kind, Record
+from schemas.events import Body, EventKind, Findings, Record
 from schemas.log import Log, Topic
 
 # Refusals with no verified token that each get a row, for a whole replica.
@@ -32,7 +32,7 @@ class Recorder:
         return self._log.append(Topic.EVENTS, record.get("person") or record["call"], event)
 
     def event(
-        self, kind: Kind, fields: dict[str, Any], inspection: Inspection | None = None
+        self, kind: EventKind, fields: dict[str, Any], inspection: Inspection | None = None
     ) -> Awaitable[Any]:
         """An event that stands alone."""
         record = events.new_record(kind, fields)

@@ -16,7 +16,7 @@ from gateway.sealing import Seals
 from gateway.state import ServedRoute, Setup
 from infra import metrics
 from schemas import events
-from schemas.events import STRENGTH, Decision, Kind, Outcome, Step
+from schemas.events import STRENGTH, Decision, EventKind, Outcome, Step
 
 
 class Call:
@@ -70,7 +70,7 @@ class Call:
         return self.setup.inspector.quote(self.credential.scrub_text(token.scrub_text(text)), ours=ours)
 
     def record(
-        self, kind: Kind, fields: dict[str, Any], inspection: Inspection | None = None
+        self, kind: EventKind, fields: dict[str, Any], inspection: Inspection | None = None
     ) -> Awaitable[Any]:
         """Starts writing the call's next event."""
         record: Any = {**self.facts, "kind": kind, "n": self._number, "time": events.now(), **fields}

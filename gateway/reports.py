@@ -15,16 +15,16 @@ from gateway.policy import Clearance
 from gateway.refusal import Refusal
 from gateway.state import Setup
 from gateway.upstream import JSON, media_type
-from schemas.events import Kind
+from schemas.events import EventKind
 
 # Each module has `read(body, media_type) -> Iterable[Report]`, and is imported on first use.
 READERS = {"/v1/traces": "gateway.spans", "/v1/launches": "gateway.launches"}
 
-Masked = tuple[Kind, dict[str, Any], Inspection]
+Masked = tuple[EventKind, dict[str, Any], Inspection]
 
 
 class Report(NamedTuple):
-    kind: Kind
+    kind: EventKind
     fields: dict[str, Any]  # of its record; `method`, `target` and `reason` are masked here
     payload: bytes  # JSON
 

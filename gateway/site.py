@@ -9,7 +9,7 @@ from yarl import URL
 
 from gateway.identity.credentials import Signer
 from gateway.refusal import INVALID_REQUEST, Refusal
-from schemas.config import Config, Endpoint
+from schemas.config import Config, HostPort
 from schemas.config.base import is_loopback
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
@@ -25,7 +25,7 @@ def _origin(url: str) -> str:
 class Site:
     def __init__(self, config: Config, signer: Signer | None) -> None:
         self._config = config
-        public, listen = URL(config.base_url), Endpoint.parse(config.listen)
+        public, listen = URL(config.base_url), HostPort.parse(config.listen)
         self._prefix = public.raw_path.rstrip("/")
         self._origins = {_origin(url) for url in (config.base_url, *config.allowed_origins)}
         hosts = [

@@ -11,9 +11,9 @@ from contextlib import suppress
 from typing import Final, Self
 
 from infra.keys import Keys, private_folder, write_private
-from infra.retry import pause
+from infra.tasks import pause
 from schemas.config import Config
-from schemas.control import Control, Matter, Subject
+from schemas.control import Control, Subject, SubjectKind
 from schemas.errors import CustomsError
 from schemas.log import Log, Topic
 
@@ -53,9 +53,9 @@ class ControlState:
     def get(self, subject: Subject) -> Control | None:
         return self._state.get(subject)
 
-    def all(self, matter: Matter | None = None) -> list[Control]:
+    def all(self, kind: SubjectKind | None = None) -> list[Control]:
         """May be called from any thread."""
-        return [message for message in list(self._state.values()) if matter in (None, message.subject[0])]
+        return [message for message in list(self._state.values()) if kind in (None, message.subject[0])]
 
     async def publish(self, *messages: Control) -> None:
         """In force in this process at once, and durable on return. Raises `Unrecordable`."""

@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from schemas.config import Endpoint
+from schemas.config import HostPort
 from schemas.errors import CustomsError
 
 # A process that has just been stopped or killed may hold its port for a moment.
@@ -25,7 +25,7 @@ MAX_FILES = 65536
 async def listening(
     runner: web.BaseRunner, address: str, tls: ssl.SSLContext | None = None, *, share_port: bool = False
 ) -> AsyncIterator[None]:
-    host, port = Endpoint.parse(address)
+    host, port = HostPort.parse(address)
     deadline = time.monotonic() + PORT_WAIT_SECONDS
     await runner.setup()
     try:

@@ -11,9 +11,9 @@ from aiohttp import web
 
 from infra import metrics
 from infra.http import listening
-from processors import embedded
-from processors.stages import NAMES, Pipeline, open_pipeline
-from processors.worker import run_all, run_together
+from infra.tasks import run_all, run_together
+from processors.pipeline import NAMES, Pipeline, open_pipeline
+from processors.runners import embedded
 from schemas.config import Config
 from schemas.errors import ConfigError, CustomsError
 
@@ -79,7 +79,7 @@ async def _grace(stop: asyncio.Event) -> None:
 
 
 async def _consume(pipeline: Pipeline, stop: asyncio.Event) -> None:
-    from processors.faust_app import consume
+    from processors.runners.faust_app import consume
 
     settings = pipeline.config.kafka
     assert settings

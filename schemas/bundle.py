@@ -13,7 +13,7 @@ from schemas.errors import CustomsError
 # An event of 900,000 bytes, each of which JSON may escape as six.
 MAX_LINE_BYTES = 8 * 1024 * 1024
 
-Kind = Literal[
+DamageKind = Literal[
     "edited record",
     "edited column",
     "edited body",
@@ -35,7 +35,7 @@ class Damage(CustomsError):
     """The evidence is not what was signed."""
 
     def __init__(
-        self, kind: Kind, problem: str, chain: str = "", seq: int | None = None, call: str = ""
+        self, kind: DamageKind, problem: str, chain: str = "", seq: int | None = None, call: str = ""
     ) -> None:
         self.kind, self.chain, self.seq, self.call = kind, chain, seq, call
         place = [chain and f"chain {chain}", "" if seq is None else f"seq {seq}", call and f"call {call}"]

@@ -15,7 +15,7 @@ from schemas import events
 VERSION: Final = 1
 
 # A subject is one of these, followed by what it applies to.
-Matter = Literal[
+SubjectKind = Literal[
     "definition",  # digest; data: {"sealed": the tool definition, compressed and sealed}
     "pin",  # route, tool, person ("" for everyone); data: {"digest": the definition that agents get}
     "seen",  # route, tool, person; data: {"digest": one that waits for review, "state": why}
@@ -33,14 +33,14 @@ class Control:
     data: dict[str, Any]
 
     @classmethod
-    def decision(cls, matter: Matter, *about: str, **data: Any) -> "Control":
+    def decision(cls, kind: SubjectKind, *about: str, **data: Any) -> "Control":
         """Replaces whatever came before it."""
-        return cls((matter, *about), events.now(), data)
+        return cls((kind, *about), events.now(), data)
 
     @classmethod
-    def first_sight(cls, matter: Matter, *about: str, **data: Any) -> "Control":
+    def first_sight(cls, kind: SubjectKind, *about: str, **data: Any) -> "Control":
         """Yields to any decision, and to any earlier first sight: its version is the time, negated."""
-        return cls((matter, *about), -events.now(), data)
+        return cls((kind, *about), -events.now(), data)
 
     @property
     def key(self) -> str:

@@ -40,7 +40,7 @@ Outcome = Literal[
     "invalid",  # the reply could not be read, or passed a limit
 ]
 
-Kind = Literal[
+EventKind = Literal[
     # A call. Its events share the call's id and are numbered from 0 in the order they happened.
     "call",  # the request, and the decision to forward or refuse it
     "message",  # a streamed message before the reply
@@ -67,7 +67,7 @@ class Record(TypedDict, total=False):
 
     v: Required[int]
     call: Required[str]  # 32 hex digits
-    kind: Required[Kind]
+    kind: Required[EventKind]
     n: Required[int]
     time: Required[int]  # microseconds since the epoch
 
@@ -159,7 +159,7 @@ def new_call_id() -> str:
     return f"{time.time_ns() // 1_000_000:012x}{_process_tag}{next(_calls) & 0xFFFFFFFF:08x}"
 
 
-def new_record(kind: Kind, fields: dict[str, Any]) -> Record:
+def new_record(kind: EventKind, fields: dict[str, Any]) -> Record:
     """The record of an event that stands alone."""
     return {"v": VERSION, "call": new_call_id(), "kind": kind, "n": 0, "time": now(), **fields}  # type: ignore[typeddict-item]
 

@@ -17,7 +17,7 @@ from tests.support.programs import BIN, CUSTOMS, customs, eventually, free_port,
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-# CI and tests/deploy run these, and the benchmarks are run by hand.
+# CI and tests/infra/deploy run these, and the benchmarks are run by hand.
 RUN_ELSEWHERE = re.compile(r"\./run |python3? -m |\.venv/|pip install |docker |cd infra")
 SERVES = re.compile(r"customs (up|gateway|processors|console)\b(?! --link)")
 
@@ -112,7 +112,7 @@ def serve(line, folder):
 @pages_with("sql")
 def test_every_query_runs(page, demo):
     for text in blocks(page, "sql"):
-        if text.startswith(("SELECT", "WITH")):  # tests/deploy runs the grants
+        if text.startswith(("SELECT", "WITH")):  # tests/infra/deploy runs the grants
             customs("sql", text, cwd=demo[0])
 
 

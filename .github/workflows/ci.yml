@@ -30,6 +30,6 @@ jobs:
       - uses: actions/setup-python@v6
         with: {python-version: "3.11", cache: pip, cache-dependency-path: constraints.txt}
       - name: Build the image, start the real stack, and hold it to the same tests
-        run: ./run test tests/deploy/test_stack.py --timeout 1200
+        run: ./run test tests/infra/deploy/test_stack.py --timeout 1200
         env:
           CUSTOMS_TEST_DOCKER: "1"

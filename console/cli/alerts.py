@@ -12,10 +12,9 @@ from console import output
 from console.cli.options import Time, config_option
 from infra.config_file import load_config
 from infra.log import open_log
-from infra.retry import pause
-from processors.embedded import catch_up
-from processors.rules.groups import MAX_GROUPS
-from processors.worker import run_together
+from infra.tasks import pause, run_together
+from processors.runners.embedded import catch_up
+from processors.stages.rules.groups import MAX_GROUPS
 from schemas.alerts import SEVERITIES, TOPICS, Alert, Severity, latest
 from schemas.bounded import Bounded
 from schemas.config import Config

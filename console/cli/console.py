@@ -9,7 +9,7 @@ from console.web.app import serving
 from console.web.sessions import Sessions, invitation
 from infra.config_file import load_config
 from infra.logs import configure_logging
-from schemas.config import Config, Endpoint
+from schemas.config import Config, HostPort
 from schemas.errors import ConfigError
 
 
@@ -28,7 +28,7 @@ def command(config_path: Path, listen: str | None, link: bool) -> None:
     config = load_config(config_path)
     if listen:
         try:
-            Endpoint.parse(listen)
+            HostPort.parse(listen)
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--listen") from None
         config = config.model_copy(update={"admin_listen": listen})

@@ -9,8 +9,8 @@ import uvloop
 from console.cli.options import config_option
 from infra.config_file import load_config
 from infra.logs import configure_logging
-from processors.stages import NAMES
-from schemas.config import Config, Endpoint
+from processors.pipeline import NAMES
+from schemas.config import Config, HostPort
 
 # More than a batch holds. Python's 700 has the collector walk each batch again and again.
 YOUNG_OBJECTS = 100_000
@@ -18,7 +18,7 @@ YOUNG_OBJECTS = 100_000
 
 def _endpoint(_: click.Context, __: click.Parameter, address: str | None) -> str | None:
     try:
-        return address if address and Endpoint.parse(address) else None
+        return address if address and HostPort.parse(address) else None
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 

@@ -14,7 +14,7 @@ from yarl import URL
 
 from gateway.sealing import Sealer
 from infra.keys import Keys, private_folder
-from schemas.config import Config, Endpoint
+from schemas.config import Config, HostPort
 from schemas.errors import CustomsError
 
 VERSION: Final = 1
@@ -34,7 +34,7 @@ class Session:
 def console_url(config: Config) -> URL:
     if config.console.url:
         return URL(config.console.url).origin()
-    host, port = Endpoint.parse(config.admin_listen)
+    host, port = HostPort.parse(config.admin_listen)
     return URL.build(scheme="http", host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port=port)
 
 

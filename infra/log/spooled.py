@@ -17,7 +17,7 @@ from infra import metrics
 from infra.log import kafka
 from infra.log.commit import MAX_VALUE_BYTES, GroupCommit, JournalWriter
 from infra.log.journal import DISK_ERRORS, Journal, process_journals, try_lock
-from infra.retry import pause
+from infra.tasks import pause
 from schemas.config.log import Kafka
 from schemas.errors import CustomsError, Unrecordable
 from schemas.log import Entry, Outgoing, Topic

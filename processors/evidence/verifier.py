@@ -13,7 +13,7 @@ from typing import Any, Final
 import orjson
 
 from schemas import events
-from schemas.bundle import Damage, Items, Kind, Link
+from schemas.bundle import Damage, DamageKind, Items, Link
 from schemas.chain import DAY_US, GENESIS, Checkpoint, Erasures, UnknownKey, chain_id, link
 from schemas.config.store import MIN_RETENTION_DAYS
 
@@ -32,7 +32,7 @@ def authentic(what: str, chain: str = "", seq: int | None = None) -> Iterator[No
     try:
         yield
     except ValueError as error:
-        kind: Kind = "wrong key" if isinstance(error, UnknownKey) else "bad signature"
+        kind: DamageKind = "wrong key" if isinstance(error, UnknownKey) else "bad signature"
         raise Damage(kind, f"{what} cannot be trusted: {error}", chain, seq) from None
 
 

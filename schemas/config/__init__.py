@@ -7,7 +7,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from schemas.config import checks
 from schemas.config.alerts import Alerts
-from schemas.config.base import Address, Endpoint, HttpUrl, LocalPath, Section, ServerTls
+from schemas.config.base import Address, HostPort, HttpUrl, LocalPath, Section, ServerTls
 from schemas.config.console import Console
 from schemas.config.detection import CustomClass, Deep
 from schemas.config.identity import Issuer
@@ -79,4 +79,4 @@ class Config(Section):
         return self
 
 
-__all__ = ["ROUTE_NAME", "Config", "Endpoint"]
+__all__ = ["ROUTE_NAME", "Config", "HostPort"]

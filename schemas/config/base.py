@@ -56,12 +56,12 @@ def require_https(url: str) -> str:
     return url
 
 
-class Endpoint(NamedTuple):
+class HostPort(NamedTuple):
     host: str
     port: int
 
     @classmethod
-    def parse(cls, address: str) -> "Endpoint":
+    def parse(cls, address: str) -> "HostPort":
         host, _, port = address.rpartition(":")
         if not host or not port.isdecimal() or int(port) > 65535:
             raise ValueError("must be HOST:PORT, such as 127.0.0.1:8080")
@@ -69,7 +69,7 @@ class Endpoint(NamedTuple):
 
 
 def _address(address: Any) -> Any:
-    Endpoint.parse(str(address))
+    HostPort.parse(str(address))
     return address
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
 
-from schemas.config.base import ClientTls, Endpoint, Section
+from schemas.config.base import ClientTls, HostPort, Section
 from schemas.log import Topic
 
 
@@ -21,7 +21,7 @@ def _brokers(bootstrap: str) -> str:
     for broker in brokers:
         if "/" in broker:
             raise ValueError("must be HOST:PORT, with no scheme: `tls` and `sasl` choose the protocol")
-        Endpoint.parse(broker)
+        HostPort.parse(broker)
     return ",".join(brokers)
 
 

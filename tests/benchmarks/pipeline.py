@@ -25,10 +25,10 @@ from infra import metrics
 from infra.config_file import load_config
 from infra.log import open_log
 from infra.store import open_store
-from processors.embedded import Runner, folder_of
-from processors.faust_app import consume
-from processors.stages import open_pipeline
-from processors.worker import run_together
+from infra.tasks import run_together
+from processors.pipeline import open_pipeline
+from processors.runners.embedded import Runner, folder_of
+from processors.runners.faust_app import consume
 from schemas import events
 from schemas.log import Topic
 from tests.benchmarks.traffic import payloads

@@ -7,7 +7,7 @@ import pytest
 from detectors import fingerprint, marker
 from detectors.deep import EXTRA, DeepScanner
 from infra.keys import Keys
-from processors.deep_stage import DeepStage
+from processors.stages.deep import DeepStage
 from schemas import events
 from schemas.config import Config
 from schemas.config.detection import Deep

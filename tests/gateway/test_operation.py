@@ -12,7 +12,7 @@ import psutil
 import pytest
 import trustme
 
-from schemas.config import Endpoint
+from schemas.config import HostPort
 from tests.gateway.test_streams import LISTEN, event, hanging, next_message
 from tests.support.programs import eventually, listening
 from tests.support.stack import EVERYTHING, Stack, connect, fetch
@@ -79,7 +79,7 @@ def test_open_calls_and_findings_have_limits_that_name_themselves(tmp_path, upst
         dense = stack.call("dense")
         assert "limits.findings" in dense.error["message"]
         assert (dense.status, stack.last_call()["outcome"]) == (502, "invalid")
-        with socket.create_connection(Endpoint.parse(stack.settings["listen"])) as stranger:
+        with socket.create_connection(HostPort.parse(stack.settings["listen"])) as stranger:
             stranger.sendall(b"POST /crm/mcp HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
             assert stack.call("echo").status == 200
         with connect(*stack.request("tools/call", {"name": "slow"})) as stream:

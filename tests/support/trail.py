@@ -10,7 +10,7 @@ from infra.store import checkpoints, open_store
 from processors.evidence.bundles import verify_bundle
 from processors.evidence.export import Export
 from processors.evidence.stored import verify_store
-from processors.ledger import Ledger
+from processors.stages.ledger import Ledger
 from schemas import events
 from schemas.chain import Checkpoint, Signer, Trust, public_keys
 from schemas.control import Control

@@ -18,7 +18,7 @@ from infra.control import ControlState
 from infra.keys import Keys
 from infra.log import open_log
 from infra.store import Store, open_store
-from processors import erasure
+from processors.evidence import erasure
 from processors.evidence.reading import newest_checkpoints
 from schemas import events
 from schemas.chain import CALL_ID, Erasures, Signer

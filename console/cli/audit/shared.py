@@ -43,7 +43,7 @@ def check_order(since: datetime | None, until: datetime | None) -> None:
 
 def current_config(path: Path) -> Config:
     """Loads the configuration and, if the stack is stopped, stores what its journals still hold."""
-    from processors.embedded import catch_up
+    from processors.runners.embedded import catch_up
 
     configure_logging()
     config = load_config(path)

@@ -1,0 +1,1 @@
+"""What feeds the stages: Faust on Kafka, or a loop over the journals."""
