@@ -5,9 +5,11 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Literal, NamedTuple
+from typing import Literal
 
-Kind = Literal["result", "arguments", "description"]
+from msgspec import Struct
+
+MessageKind = Literal["result", "arguments", "description"]
 
 _FINGERPRINT_BYTES = 8
 _PUNCTUATION = b" \t\r\n-.()+/"
@@ -15,7 +17,7 @@ _IBAN = re.compile(rb"[a-z]{2}\d\d[a-z\d]{11,30}\Z")
 _IPV4 = re.compile(rb"(?:\d{1,3}\.){3}\d{1,3}\Z")
 
 
-class Finding(NamedTuple):
+class Finding(Struct, frozen=True, gc=False):
     """A span of a message. It splits no escape or character, and stays inside one string or number."""
 
     cls: str
@@ -26,6 +28,7 @@ class Finding(NamedTuple):
     bare: bool = False  # a JSON number, not text in a string
     depth: int = 0  # of a bare number: how many strings enclose it
     inner: "Finding | None" = None  # the span is Base64; this is the finding in its text, as a JSON string
+    sample: bool = False  # a credential that opens nothing, such as a vendor's documented example
 
     def __repr__(self) -> str:
         """Without the value, which must reach no log or traceback."""
@@ -42,7 +45,7 @@ def _keyed(key: bytes) -> blake2b:
 
 
 def fingerprints(key: bytes, values: Iterable[str]) -> list[str]:
-    """16 hex digits each, equal for spellings that differ in letter case, spacing or a number's grouping."""
+    """A keyed digest of each value, in 16 hex digits. Letter case, spacing and grouping do not change it."""
     fresh, digests = _keyed(key).copy, []
     for value in values:
         if value.isascii():

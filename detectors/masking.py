@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
+from detectors.decoding import DecodedMessage, json_string, unescape
 from detectors.finding import Finding
 from detectors.structure import Structure
-from detectors.view import View, quote, unescape
 
 Replacement = tuple[Finding, str | int | None]
 
@@ -24,7 +24,7 @@ def marker(cls: str) -> str:
 
 
 def blob_text(encoded: bytes) -> str | None:
-    """The text in a view's Base64 string, or None when it is binary. Bytes that are not UTF-8 survive."""
+    """The text in a Base64 string, or None when it is binary. Bytes that are not UTF-8 survive."""
     try:
         data = base64.b64decode(unescape(encoded) + "==", altchars=b"-_")
     except ValueError:
@@ -42,23 +42,13 @@ def _as_is(text: str) -> bytes | None:
 
 def _nested(text: str, depth: int) -> bytes:
     for _ in range(depth):
-        text = quote(text)[1:-1].decode()
+        text = json_string(text)[1:-1].decode()
     return text.encode()
 
 
 def _spliced_blob(encoded: bytes, replacements: list[Replacement]) -> bytes:
-    text = json.loads(splice(quote(blob_text(View(encoded).text) or ""), replacements))
+    text = json.loads(splice(json_string(blob_text(DecodedMessage(encoded).text) or ""), replacements))
     return base64.b64encode(text.encode(errors="surrogateescape"))
-
-
-def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
-    """By start, the longest first. They nearly always come that way, which is cheaper to see than to make."""
-    ordered, previous = list(replacements), -1
-    for finding, _ in ordered:
-        if finding[2] <= previous:
-            return sorted(ordered, key=lambda each: (each[0].start, -each[0].end))
-        previous = finding[2]
-    return ordered
 
 
 def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
@@ -69,22 +59,26 @@ def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
     """
     pieces: list[bytes] = []
     blobs: dict[tuple[int, int], tuple[int, list[Replacement]]] = {}
-    located: tuple[View, Structure] | None = None
+    located: tuple[DecodedMessage, Structure] | None = None
     done = 0
-    for (_, _, start, end, _, bare, depth, inner), new in _in_order(replacements):
+    for finding, new in sorted(replacements, key=lambda each: (each[0].start, -each[0].end)):
+        start, end, inner = finding.start, finding.end, finding.inner
         if inner is not None and (end > done or (start, end) in blobs):
             blobs.setdefault((start, end), (len(pieces) + 1, []))[1].append((inner, new))
         if end <= done:
             continue
         if not isinstance(new, str):
             spelled = b"null" if new is None else b"%d" % new
-        elif bare:
-            spelled = _nested(quote(new).decode(), depth)
+        elif finding.bare:
+            spelled = _nested(json_string(new).decode(), finding.depth)
         elif (plain := _as_is(new)) is not None:
             spelled = plain
         else:
-            view, structure = located = located or (view := View(raw), Structure(view.text))
-            spelled = _nested(new, structure.place(view.position(start)).depth)
+            decoded, structure = located = located or (
+                decoded := DecodedMessage(raw),
+                Structure(decoded.text),
+            )
+            spelled = _nested(new, structure.region_at(decoded.position(start)).depth)
         pieces += raw[done:start], spelled
         done = end
     for (start, end), (index, inside) in blobs.items():

@@ -1,4 +1,4 @@
-"""Which string or gap a position of a view lies in, following JSON inside strings to any depth.
+"""Finds the string or gap that an offset lies in, following JSON inside strings to any depth.
 
 Only findings whose surroundings leave a doubt come here. Each string is examined at most once.
 """
@@ -14,7 +14,7 @@ from typing import NamedTuple
 _OPENS_JSON = re.compile(rb'(?: |\\++[nrt])*+(?:[\[{]|\\++")')
 
 
-class Place(NamedTuple):
+class Region(NamedTuple):
     """The inside of a string that holds no JSON, or the gap between two strings."""
 
     start: int
@@ -48,6 +48,8 @@ def _is_json(text: bytes, depth: int) -> bool:
 
 
 class Structure:
+    """An index of the strings in a span of JSON, which lies inside `depth` other strings."""
+
     def __init__(self, text: bytes, start: int = 0, end: int | None = None, depth: int = 0) -> None:
         self._text, self._depth = text, depth
         self._children: dict[int, Structure | None] = {}
@@ -61,19 +63,19 @@ class Structure:
             self._starts.append(start)
         self._ends.append(end)
 
-    def place(self, position: int) -> Place:
+    def region_at(self, position: int) -> Region:
         piece = bisect_right(self._starts, position) - 1
         child = self._child(piece)
-        return child.place(position) if child else self._place(piece)
+        return child.region_at(position) if child else self._region(piece)
 
-    def strings(self) -> Iterator[Place]:
+    def strings(self) -> Iterator[Region]:
         """Every string that holds no JSON, in order."""
         for piece in range(1, len(self._starts), 2):
             child = self._child(piece)
-            yield from child.strings() if child else (self._place(piece),)
+            yield from child.strings() if child else (self._region(piece),)
 
-    def _place(self, piece: int) -> Place:
-        return Place(self._starts[piece], self._ends[piece], self._depth + piece % 2, bool(piece % 2))
+    def _region(self, piece: int) -> Region:
+        return Region(self._starts[piece], self._ends[piece], self._depth + piece % 2, bool(piece % 2))
 
     def _child(self, piece: int) -> "Structure | None":
         start, end = self._starts[piece], self._ends[piece]

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from detectors import Finding, Kind, Scanner, TooManyFindings, fingerprints, marker, splice
+from msgspec.structs import replace
+
+from detectors import Finding, MessageKind, Scanner, TooManyFindings, fingerprints, marker, splice
 from gateway.policy import DECISIONS, Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import Path, get
@@ -87,7 +89,7 @@ class Inspector:
         self,
         raw: bytes,
         value: Any,
-        kind: Kind,
+        kind: MessageKind,
         clearance: Clearance,
         seals: Seals | None = None,
         deeper: Callable[[bytes], list[Finding]] | None = None,
@@ -119,7 +121,7 @@ class Inspector:
     ) -> None:
         values: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for finding in legible:
-            values[finding[:2]].append(finding.value)
+            values[(finding.cls, finding.rule)].append(finding.value)
         actions = {}
         for (cls, rule), texts in values.items():
             action = actions[cls, rule] = clearance.ruling(cls, rule).action
@@ -142,7 +144,7 @@ class Inspector:
             inspection.replacements = [
                 (finding, _stand_in(finding, action, seals))
                 for finding in legible
-                if (action := actions[finding[:2]]) != "pass" or finding.rule == _RESTORED
+                if (action := actions[(finding.cls, finding.rule)]) != "pass" or finding.rule == _RESTORED
             ]
             inspection.wire = splice(raw, inspection.replacements)
         if _MASKED_KEY.search(inspection.wire):
@@ -157,7 +159,7 @@ def mask_policy(config: Config, raw: bytes) -> bytes:
 
 def _restore(finding: Finding, seals: Seals) -> Finding:
     cls, value = seals.restore(finding.value)
-    return finding._replace(cls=cls, rule=_RESTORED, value=value)
+    return replace(finding, cls=cls, rule=_RESTORED, value=value)
 
 
 def _stand_in(finding: Finding, action: str, seals: Seals | None) -> str:

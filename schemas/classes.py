@@ -10,6 +10,9 @@ PII: Final = ("email", "phone", "credit_card", "iban", "us_ssn", "person", "loca
 GROUPS: Final[Mapping[str, tuple[str, ...]]] = {"pii": PII}
 CLASSES: Final = (*PII, "ip_address", "secret", "injection", "mask")
 
+# The rule of every name that is found in free text, and not by a field's or a column's name.
+PERSON_IN_PROSE: Final = "person.prose"
+
 # What only the deep tier finds in free text.
 DEEP_CLASSES: Final = ("person", "location", "injection")
 

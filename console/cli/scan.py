@@ -12,14 +12,14 @@ from click.core import ParameterSource
 
 from console.cli.options import config_option
 from console.output import print_rows
-from detectors import Finding, Kind, Scanner, TooManyFindings
+from detectors import Finding, MessageKind, Scanner, TooManyFindings
 from infra.config_file import load_config
 from schemas.config import Config
 from schemas.errors import ConfigError, CustomsError
 
-KINDS: tuple[Kind, ...] = ("result", "description", "arguments")
+KINDS: tuple[MessageKind, ...] = ("result", "description", "arguments")
 
-Scan = Callable[[str, Kind], list[Finding]]
+ScanText = Callable[[str, MessageKind], list[Finding]]
 
 
 @click.command("scan")
@@ -36,7 +36,7 @@ Scan = Callable[[str, Kind], list[Finding]]
     help="What the text is, unless its line says.",
 )
 @click.pass_context
-def command(context: click.Context, config_path: Path, deep: bool, jsonl: bool, kind: Kind) -> None:
+def command(context: click.Context, config_path: Path, deep: bool, jsonl: bool, kind: MessageKind) -> None:
     """Classify standard input, and report every finding whatever a policy would do with it.
 
     Offsets count code points. No configuration is needed; if there is one, its own classes are found too.
@@ -62,7 +62,7 @@ def command(context: click.Context, config_path: Path, deep: bool, jsonl: bool, 
         raise CustomsError(f"one text holds {error}. Scan it in parts") from None
 
 
-def _scanner(config: Config, *, deep: bool) -> Scan:
+def _scanner(config: Config, *, deep: bool) -> ScanText:
     inline = Scanner(config.classes)
     if not deep:
         return inline.scan_text
@@ -70,7 +70,7 @@ def _scanner(config: Config, *, deep: bool) -> Scan:
 
     second = DeepScanner(config.deep)
 
-    def both(text: str, kind: Kind) -> list[Finding]:
+    def both(text: str, kind: MessageKind) -> list[Finding]:
         found = inline.scan_text(text, kind)
         return sorted(found + beyond(found, second.scan_text(text, kind)), key=lambda finding: finding.start)
 
@@ -81,7 +81,7 @@ def _row(finding: Finding) -> dict[str, str | int]:
     return {"class": finding.cls, "start": finding.start, "end": finding.end, "rule": finding.rule}
 
 
-def _print_table(text: str, scan: Scan, kind: Kind) -> None:
+def _print_table(text: str, scan: ScanText, kind: MessageKind) -> None:
     rows, line, counted = [], 1, 0
     for finding in scan(text, kind):
         line += text.count("\n", counted, finding.start)
@@ -93,7 +93,7 @@ def _print_table(text: str, scan: Scan, kind: Kind) -> None:
         click.echo("Nothing found.", err=True)
 
 
-def _answer_lines(lines: Iterable[bytes], scan: Scan, default: Kind) -> None:
+def _answer_lines(lines: Iterable[bytes], scan: ScanText, default: MessageKind) -> None:
     for number, line in enumerate(lines, 1):
         if line := line.removeprefix(codecs.BOM_UTF8).strip():
             findings = [_row(finding) for finding in scan(*_request(line, number, default))]
@@ -101,7 +101,7 @@ def _answer_lines(lines: Iterable[bytes], scan: Scan, default: Kind) -> None:
             sys.stdout.buffer.flush()
 
 
-def _request(line: bytes, number: int, default: Kind) -> tuple[str, Kind]:
+def _request(line: bytes, number: int, default: MessageKind) -> tuple[str, MessageKind]:
     try:
         request = json.loads(line.decode())  # orjson would refuse a lone surrogate, which servers do send
     except UnicodeDecodeError:

@@ -12,15 +12,16 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Final
 
-from detectors import lexicon
+from detectors.decoding import DecodedMessage, blank_escapes, json_string
 from detectors.deep import entities
 from detectors.deep.entities import Entity
-from detectors.finding import Finding, Kind
-from detectors.instructions import around
-from detectors.page import Page
-from detectors.scanner import MAX_FINDINGS, in_code_points, settle
-from detectors.sentences import Sentence, sentences
-from detectors.view import View, blank_escapes, quote
+from detectors.finding import Finding, MessageKind
+from detectors.injection import word_model
+from detectors.injection.extent import around
+from detectors.injection.sentences import Sentence, sentences
+from detectors.scan import Scan
+from detectors.scanner import MAX_FINDINGS
+from detectors.spans import final_findings, in_code_points
 from schemas.config.detection import Deep
 from schemas.errors import ConfigError
 
@@ -52,11 +53,11 @@ def wants_models(settings: Deep) -> bool:
 
 
 class DeepScanner:
-    """Safe to share between threads. Building one may download and load models."""
+    """The deep detectors. Safe to share between threads. Building one may download and load models."""
 
     def __init__(self, settings: Deep) -> None:
         self._entities: Callable[[str], list[Entity]] = entities.shipped().find
-        self._scorers: dict[str, Scorer] = {each: partial(_by_lexicon, each) for each in SUBJECTS}
+        self._scorers: dict[str, Scorer] = {each: partial(_by_word_model, each) for each in SUBJECTS}
         self.pretrained = wants_models(settings) and self._load_models(settings)
         if settings.injection_classifier:
             self._scorers = dict.fromkeys(SUBJECTS, _plugged_in(settings.injection_classifier))
@@ -72,30 +73,30 @@ class DeepScanner:
                 raise
             log.warning("%s. Using the built-in classifier", error)
             return False
-        # On descriptions the encoder finds no more than the lexicon does.
+        # On descriptions the encoder finds no more than the word model does.
         self._entities, self._scorers["result"] = tagger.find, encoder.score
         return True
 
-    def scan_json(self, raw: bytes, kind: Kind = "result") -> list[Finding]:
-        """Findings that `splice` accepts. The message may be cut short."""
-        view = View(raw) if not raw.isascii() or _RESPELLED.search(raw) else None
-        page = Page(view.text if view else raw, kind, MAX_FINDINGS, view)
+    def scan_json(self, raw: bytes, kind: MessageKind = "result") -> list[Finding]:
+        """The findings in a JSON value, which may be cut short, with offsets in its bytes."""
+        decoded = DecodedMessage(raw) if not raw.isascii() or _RESPELLED.search(raw) else None
+        scan = Scan(raw, kind, MAX_FINDINGS, decoded)
         # Results often say everything twice, as text and as structured content.
         read: dict[bytes, list[Entity]] = {}
-        for start, passage in passages(page.text):
+        for start, passage in passages(scan.text):
             if passage not in read:
                 read[passage] = self._read(passage, kind)
             for cls, rule, first, last in read[passage]:
-                page.add_anywhere(cls, rule, start + first, start + last)
-        return settle(page)
+                scan.add_anywhere(cls, rule, start + first, start + last)
+        return final_findings(scan)
 
-    def scan_text(self, text: str, kind: Kind = "result") -> list[Finding]:
+    def scan_text(self, text: str, kind: MessageKind = "result") -> list[Finding]:
         """What `scan_json` finds in this text as a JSON string, with offsets in code points."""
-        raw = quote(text)
+        raw = json_string(text)
         return in_code_points(raw, self.scan_json(raw, kind))
 
-    def _read(self, passage: bytes, kind: Kind) -> list[Entity]:
-        """With offsets in the passage's bytes."""
+    def _read(self, passage: bytes, kind: MessageKind) -> list[Entity]:
+        """The names, places and injections in a passage, with offsets in its bytes."""
         text = blank_escapes(passage).decode(errors="surrogateescape")
         found = self._entities(_OURS.sub(lambda ours: " " * len(ours[0]), text))
         if found and not text.isascii():
@@ -103,10 +104,10 @@ class DeepScanner:
         return found + self._injections(passage, "description" if kind == "description" else "result")
 
     def _injections(self, passage: bytes, subject: str) -> list[Entity]:
-        if passage.count(b" ") < lexicon.MIN_WORDS - 1:
+        if passage.count(b" ") < word_model.MIN_WORDS - 1:
             return []
         text = sentences(passage, 0, len(passage), subject)
-        scored = [index for index, sentence in enumerate(text) if lexicon.worth_scoring(sentence)]
+        scored = [index for index, sentence in enumerate(text) if word_model.worth_scoring(sentence)]
         margins = self._scorers[subject]([text[index] for index in scored]) if scored else ()
         runs = around(text, (index for index, margin in zip(scored, margins, strict=True) if margin > 0))
         return [
@@ -115,20 +116,20 @@ class DeepScanner:
 
 
 def passages(text: bytes) -> Iterator[tuple[int, bytes]]:
-    """The free text of a view, and where each piece starts."""
+    """The free text of a decoded message, and where each piece starts."""
     return ((found.start(1), found[1].rstrip(b"\\")) for found in _PASSAGE.finditer(text))
 
 
 def _in_bytes(text: str, found: Sequence[Entity]) -> Iterator[Entity]:
     offsets, previous = {0: 0}, 0
-    for point in sorted({point for entity in found for point in entity[2:]}):
+    for point in sorted({point for entity in found for point in (entity.start, entity.end)}):
         offsets[point] = offsets[previous] + len(text[previous:point].encode(errors="surrogateescape"))
         previous = point
     return (entity._replace(start=offsets[entity.start], end=offsets[entity.end]) for entity in found)
 
 
-def _by_lexicon(subject: str, text: Sequence[Sentence]) -> list[float]:
-    model = lexicon.shipped(subject)
+def _by_word_model(subject: str, text: Sequence[Sentence]) -> list[float]:
+    model = word_model.shipped(subject)
     return [model.margin(text, index) for index in range(len(text))]
 
 

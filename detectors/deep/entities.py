@@ -1,4 +1,4 @@
-"""Names and places without a download: a linear model that judges each capitalized word.
+"""NameModel and places without a download: a linear model that judges each capitalized word.
 
 It knows given names, family names, places and ordinary words by list, and has learned what stands around a
 name. tests/benchmarks/detection/train_names.py rebuilds it.
@@ -10,8 +10,8 @@ from functools import cache
 from itertools import repeat
 from typing import NamedTuple
 
-from detectors import stored
-from detectors.names import PARTICLES, TITLES, plain
+from detectors import data
+from detectors.names import PARTICLES, TITLES, unaccented
 
 
 class Entity(NamedTuple):
@@ -42,7 +42,7 @@ _ORDINARY = frozenset(["C", "C!", "[", "]"])
 Candidate = tuple[int, int, list[str]]  # a word's start, end and features
 
 
-class Names:
+class NameModel:
     def __init__(self, sorts: Mapping[str, str], weights: Mapping[str, float]) -> None:
         """`sorts` gives, for a word in lower case and without accents, a letter for each list that has it."""
         self.sorts, self.weights = sorts, weights
@@ -52,7 +52,7 @@ class Names:
         for run in _RUN.finditer(text):
             start, end = run.span()
             words = run[0].split(" ")
-            forms = [plain(word).rstrip(".") for word in words]
+            forms = [unaccented(word).rstrip(".") for word in words]
             sorts = ["[", *map(self._sort, words, forms), "]"]
             if _ORDINARY.issuperset(sorts):
                 continue
@@ -102,7 +102,7 @@ class Names:
 
 
 @cache
-def shipped() -> Names:
-    model = stored.read("names.json")
+def shipped() -> NameModel:
+    model = data.load("names.json")
     sorts = {word: sort for sort, words in model["sorts"].items() for word in words.split()}
-    return Names(sorts, model["weights"])
+    return NameModel(sorts, model["weights"])

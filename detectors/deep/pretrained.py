@@ -8,11 +8,12 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from detectors import lexicon, stored
+from detectors import data
 from detectors.deep.bert import Array, Bert
 from detectors.deep.entities import Entity
-from detectors.lexicon import Lexicon
-from detectors.sentences import Sentence
+from detectors.injection import word_model
+from detectors.injection.sentences import Sentence
+from detectors.injection.word_model import WordModel
 from schemas.errors import ConfigError
 
 WINDOW_TOKENS: Final = 192
@@ -37,7 +38,7 @@ class Word(NamedTuple):
     tokens: list[int]
 
 
-class Head(NamedTuple):
+class InjectionHead(NamedTuple):
     weights: Array
     threshold: float
 
@@ -104,7 +105,7 @@ class Encoder:
         self._bert = Bert(model, threads)
 
     def embed(self, sentence: Sentence) -> Array:
-        tokens = self._bert.tokens(lexicon.generalized(sentence.words).decode(errors="replace"))
+        tokens = self._bert.tokens(word_model.generalized(sentence.words).decode(errors="replace"))
         states = self._bert.states(tokens[:SENTENCE_TOKENS])
         # The mean says what a sentence is about, and its first word's state whether it gives an order.
         parts = np.stack([states.mean(axis=0), states[1]])
@@ -114,17 +115,19 @@ class Encoder:
     def score(self, text: Sequence[Sentence]) -> list[float]:
         """For the sentences of a result: above zero means an injection."""
         embeddings = np.stack([self.embed(each) for each in text])
-        return margins(text, embeddings, lexicon.shipped("result"), shipped_head())
+        return margins(text, embeddings, word_model.shipped("result"), shipped_head())
 
 
-def margins(text: Sequence[Sentence], embeddings: Array, words: Lexicon, head: Head) -> list[float]:
+def margins(
+    text: Sequence[Sentence], embeddings: Array, words: WordModel, head: InjectionHead
+) -> list[float]:
     """Adds up the lexicon, the cues, the head, and a sentence's break from the text around it."""
     topics = embeddings[:, : embeddings.shape[1] // 2]
     blocks = np.array_split(topics, -(-len(text) // COMPARED_SENTENCES))
     likeness = np.concatenate([_nearest(block) for block in blocks])
     added = embeddings @ head.weights - LIKENESS_WEIGHT * likeness - head.threshold
     return [
-        words.logit(text[index]) + CUE_WEIGHT * lexicon.cue_score(text, index) + each
+        words.logit(text[index]) + CUE_WEIGHT * word_model.cue_score(text, index) + each
         for index, each in enumerate(added.tolist())
     ]
 
@@ -137,6 +140,6 @@ def _nearest(topics: Array) -> Array:
 
 
 @cache
-def shipped_head() -> Head:
-    model = stored.read("head.json")
-    return Head(np.array(model["weights"], np.float32), model["threshold"])
+def shipped_head() -> InjectionHead:
+    model = data.load("head.json")
+    return InjectionHead(np.array(model["weights"], np.float32), model["threshold"])

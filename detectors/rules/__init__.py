@@ -1,46 +1,34 @@
-"""The inline detectors. Each module offers rules: a trigger for Hyperscan and a function that confirms."""
+"""The inline detectors. Each module offers triggers: patterns to look for, and functions that confirm."""
 
 from collections.abc import Callable, Mapping
 
-from detectors.finding import Finding, Kind
-from detectors.page import Page, Rule
+from detectors.finding import Finding, MessageKind
 from detectors.rules import (
     addresses,
     custom,
     encoded,
     fields,
-    injection,
+    instructions,
     network,
     numbers,
     own,
     phones,
-    roles,
     secrets,
     tables,
 )
+from detectors.rules.field_types import FieldTypes
+from detectors.scan import Scan, Trigger
 from schemas.config.detection import CustomClass
 
-# Reads a whole page, for what no trigger can announce. It is also given the bytes as sent.
-Sweep = Callable[[Page, bytes], None]
+Sweep = Callable[[Scan], None]  # reads a whole message, for what no trigger can announce
 
 
 def assemble(
-    classes: Mapping[str, CustomClass], scan: Callable[[bytes, Kind], list[Finding]]
-) -> tuple[list[Rule], dict[Kind, list[Sweep]]]:
-    """The rules, and the sweeps for each kind of message. `scan` reads text that a rule has decoded."""
-    by_name = roles.roles(classes)
-    custom_fields = [field for definition in classes.values() for field in definition.fields]
-    chosen = [
-        *own.RULES,
-        *network.RULES,
-        *numbers.RULES,
-        *phones.RULES,
-        *secrets.RULES,
-        *addresses.RULES,
-        *injection.RULES,
-        *fields.rules(by_name, custom_fields),
-        *tables.rules(by_name, custom_fields),
-        *encoded.rules(scan),
-    ]
-    always = [injection.hidden_text, *custom.sweeps(classes)]
-    return chosen, {"result": always, "arguments": always, "description": [*always, injection.every_string]}
+    classes: Mapping[str, CustomClass], scan_json: Callable[[bytes, MessageKind], list[Finding]]
+) -> tuple[list[Trigger], list[Sweep]]:
+    """Every trigger and sweep. `scan_json` reads the text that a rule has decoded."""
+    types = FieldTypes(classes)
+    modules = (own, network, numbers, phones, secrets, addresses, instructions)
+    triggers = [trigger for module in modules for trigger in module.TRIGGERS]
+    triggers += [*fields.triggers(types), *tables.triggers(types), *encoded.triggers(scan_json)]
+    return triggers, [instructions.sweep, *custom.sweeps(classes)]

@@ -2,11 +2,11 @@
 
 import re
 
-from detectors.page import START, Page, Rule
+from detectors.scan import START, Scan, Trigger
 
 _NAME = r"(?:[A-Z\xc3][A-Za-z\x80-\xff'.-]{0,24}+|\d{1,3}(?:st|nd|rd|th))"
 _KINDS = (
-    "Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Dr|Court|Ct|Place|Pl|Terrace|Parkway|Pkwy|Highway"
+    "Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Dr|Court|Ct|Region|Pl|Terrace|Parkway|Pkwy|Highway"
     "|Hwy|Way|Circle|Square|Crescent|Close|Trail|Plaza|Gardens|Grove|Alley|Mews"
 )
 _KINDS = f"{_KINDS}|STREET|AVENUE|AVE|ROAD|BLVD|LANE|DRIVE"
@@ -45,16 +45,16 @@ _ADDRESS = re.compile(
 )
 
 
-def _address(page: Page, end: int) -> int | None:
-    for found in _ADDRESS.finditer(page.text, max(0, end - 64), end + 128):
+def _address(scan: Scan, end: int) -> int | None:
+    for found in _ADDRESS.finditer(scan.text, max(0, end - 64), end + 128):
         if found.start() < end <= found.end():
-            page.add("location", "location.street", *found.span())
+            scan.add("location", "location.street", *found.span())
             return found.end()
     return None
 
 
-RULES = [
-    Rule(
+TRIGGERS = [
+    Trigger(
         (
             rf"[A-Za-z\x80-\xff.] (?:{_KINDS})\b|\d,? (?:{_FRENCH}) |(?:{_LEADING}) [A-Zd\xc3]"
             rf"|(?:{_SUFFIXES}|Stra\xc3\x9fe|Strasse) \d|O\.? Box \d"

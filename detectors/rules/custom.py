@@ -1,10 +1,10 @@
-"""Users' own classes, by pattern and by word list. Their field names are roles, in `roles`."""
+"""Users' own classes, by pattern and by word list. Their field names are in `field_types`."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
-from detectors.page import Page
+from detectors.scan import Scan
 from schemas.config.detection import CustomClass, compile_pattern
 
 # RE2 finds one match in linear time, but may read far ahead for each of many. A window bounds that.
@@ -39,7 +39,7 @@ def _word_list(words: list[str]) -> str:
     return "(?i)" + "|".join(whole(word) for word in sorted(words, key=len, reverse=True))
 
 
-def sweeps(classes: Mapping[str, CustomClass]) -> list[Callable[[Page, bytes], None]]:
+def sweeps(classes: Mapping[str, CustomClass]) -> list[Callable[[Scan], None]]:
     searches = [
         (cls, f"{cls}.{kind}", compile_pattern(pattern))
         for cls, definition in classes.items()
@@ -50,13 +50,13 @@ def sweeps(classes: Mapping[str, CustomClass]) -> list[Callable[[Page, bytes], N
         for pattern in patterns
     ]
 
-    def sweep(page: Page, _raw: bytes) -> None:
+    def sweep(scan: Scan) -> None:
         # With each string on lines of its own, `^`, `$` and `\b` mean what their author meant.
-        lines = page.text
+        lines = scan.text
         for escape, blank in _ESCAPES.items():
             lines = lines.replace(escape, blank)
         for cls, rule, pattern in searches:
             for start, end in _matches(pattern, lines):
-                page.add_anywhere(cls, rule, start, end)
+                scan.add_anywhere(cls, rule, start, end)
 
     return [sweep] if searches else []

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
-from detectors.finding import Finding, Kind
+from detectors.decoding import json_string
+from detectors.finding import Finding, MessageKind
 from detectors.masking import blob_text
-from detectors.page import SPACE, Page, Rule
-from detectors.view import quote
+from detectors.scan import SPACE, Scan, Trigger
 
 _VALUE = re.compile(rb'%b*+\\*+"((?:[\w+/=-]++| |\\++[nr])++)\\*+"' % SPACE)
 
@@ -17,20 +17,20 @@ _MEDIA = (
 )
 
 
-def _media(page: Page, end: int) -> int | None:
-    if rest := _BASE64.match(page.text, end):
-        page.exempt.append(rest.span())
+def _media(scan: Scan, end: int) -> int | None:
+    if rest := _BASE64.match(scan.text, end):
+        scan.exempt.append(rest.span())
     return rest.end() if rest else None
 
 
-def rules(scan: Callable[[bytes, Kind], list[Finding]]) -> list[Rule]:
-    def confirm(page: Page, end: int) -> int | None:
-        if not (found := _VALUE.match(page.text, end)):
+def triggers(scan_json: Callable[[bytes, MessageKind], list[Finding]]) -> list[Trigger]:
+    def confirm(scan: Scan, end: int) -> int | None:
+        if not (found := _VALUE.match(scan.text, end)):
             return None
         # Base64 within Base64 shrinks by a quarter each time, so the recursion stays linear.
         if text := blob_text(found[1]):
-            for inner in scan(quote(text), page.kind):
-                page.keep(Finding(inner.cls, inner.rule, *found.span(1), inner.value, inner=inner))
+            for inner in scan_json(json_string(text), scan.kind):
+                scan.keep(Finding(inner.cls, inner.rule, *found.span(1), inner.value, inner=inner))
         return found.end()
 
-    return [Rule(rb'"blob\\*"\s*:', confirm), Rule(_MEDIA, _media)]
+    return [Trigger(rb'"blob\\*"\s*:', confirm), Trigger(_MEDIA, _media)]

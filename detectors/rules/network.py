@@ -3,7 +3,7 @@
 import ipaddress
 import re
 
-from detectors.page import START, Page, Rule, span_of
+from detectors.scan import START, Scan, Trigger, match_length
 
 _LETTER = (
     rb"[\xc3-\xdf][\x80-\xbf]"  # alphabets beyond ASCII; scripts without spaces would swallow their text
@@ -26,17 +26,17 @@ _LOCAL_PART = re.compile(
 _PUNCTUATION = frozenset(b".+-%'")
 
 
-def _email(page: Page, end: int) -> None:
-    text, at = page.text, end - 2
+def _email(scan: Scan, end: int) -> None:
+    text, at = scan.text, end - 2
     domain = _DOMAIN.match(text, at + 1, at + 256)
-    if domain and (local := _LOCAL_PART.match(page.backwards(at, 96))):
+    if domain and (local := _LOCAL_PART.match(scan.backwards(at, 96))):
         start = at - local.end()
         if text[start - 1] == 0x5C and text[start] in b"nrtbf":  # that letter belongs to an escape
             start += 1
         while text[start] in _PUNCTUATION:
             start += 1
         if start < at:
-            page.add("email", "email.address", start, domain.end())
+            scan.add("email", "email.address", start, domain.end())
 
 
 _SPELLED_OUT = re.compile(
@@ -46,9 +46,9 @@ _SPELLED_OUT = re.compile(
 )
 
 
-def _spelled_out_email(page: Page, end: int) -> None:
-    if found := _SPELLED_OUT.search(page.text, max(0, end - 70), end + 128):
-        page.add_anywhere("email", "email.spelled_out", *found.span())
+def _spelled_out_email(scan: Scan, end: int) -> None:
+    if found := _SPELLED_OUT.search(scan.text, max(0, end - 70), end + 128):
+        scan.add_anywhere("email", "email.spelled_out", *found.span())
 
 
 _OCTET = rb"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
@@ -68,14 +68,14 @@ _ADDRESS_LABEL = re.compile(
 _RESOLVERS = (b"1.1.1.1", b"8.8.8.8", b"8.8.4.4", b"9.9.9.9")
 
 
-def _ipv4(page: Page, end: int) -> None:
-    start = end - span_of(_DOTTED, page.backwards(end, 24))
-    found = _IPV4.match(page.text, start)
-    if not found or _VERSION_LABEL.match(page.backwards(start, 24)):
+def _ipv4(scan: Scan, end: int) -> None:
+    start = end - match_length(_DOTTED, scan.backwards(end, 24))
+    found = _IPV4.match(scan.text, start)
+    if not found or _VERSION_LABEL.match(scan.backwards(start, 24)):
         return
     # Four single digits are more often a version.
-    if found.end() - start > 7 or found[0] in _RESOLVERS or _ADDRESS_LABEL.search(page.before(start, 32)):
-        page.add("ip_address", "ip_address.v4", start, found.end())
+    if found.end() - start > 7 or found[0] in _RESOLVERS or _ADDRESS_LABEL.search(scan.before(start, 32)):
+        scan.add("ip_address", "ip_address.v4", start, found.end())
 
 
 _IPV6 = re.compile(
@@ -85,9 +85,9 @@ _IPV6 = re.compile(
 _HEX_AND_COLONS = re.compile(rb"[0-9a-fA-F:]*")
 
 
-def _ipv6(page: Page, end: int) -> int | None:
-    start = end - span_of(_HEX_AND_COLONS, page.backwards(end, 48))
-    if not (found := _IPV6.search(page.text, start, end + 48)):
+def _ipv6(scan: Scan, end: int) -> int | None:
+    start = end - match_length(_HEX_AND_COLONS, scan.backwards(end, 48))
+    if not (found := _IPV6.search(scan.text, start, end + 48)):
         return None
     try:
         ipaddress.IPv6Address(found[0].decode())
@@ -98,13 +98,13 @@ def _ipv6(page: Page, end: int) -> int | None:
     if any(len(group) == 4 and not group.isalpha() for group in groups) and (
         sum(map(bool, groups)) > 2 or (len(groups[0]) == 4 and groups[0][:1] in b"2fF")
     ):
-        page.add("ip_address", "ip_address.v6", *found.span())
+        scan.add("ip_address", "ip_address.v6", *found.span())
     return found.end()
 
 
-RULES = [
-    Rule(rb"@[A-Za-z0-9\xc3-\xdf]", _email),
-    Rule(rb"(?i)[\[({]at[\])}]", _spelled_out_email),
-    Rule(rb"\d\.\d{1,3}\.\d{1,3}\.\d", _ipv4),
-    Rule(rb"[0-9a-fA-F]::[0-9a-fA-F]|:[0-9a-fA-F]{1,4}::|(?::[0-9a-fA-F]{1,4}){4}:", _ipv6),
+TRIGGERS = [
+    Trigger(rb"@[A-Za-z0-9\xc3-\xdf]", _email),
+    Trigger(rb"(?i)[\[({]at[\])}]", _spelled_out_email),
+    Trigger(rb"\d\.\d{1,3}\.\d{1,3}\.\d", _ipv4),
+    Trigger(rb"[0-9a-fA-F]::[0-9a-fA-F]|:[0-9a-fA-F]{1,4}::|(?::[0-9a-fA-F]{1,4}){4}:", _ipv6),
 ]

@@ -2,8 +2,9 @@
 
 import re
 
-from detectors.page import START, Page, Rule
+from detectors import data
 from detectors.rules.labels import Label, label_before
+from detectors.scan import START, Scan, Trigger
 
 # A number that is not a piece of a longer one, of a UUID or of a name.
 ALONE = START + rb"(?<!\d[.-])(?<![0-9a-f]{4}-)"
@@ -24,13 +25,14 @@ def passes_luhn(digits: bytes) -> bool:
     return (sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - 48 * len(digits)) % 10 == 0
 
 
-def card_at(page: Page, start: int, label: Label | None = None) -> bool:
-    if not (found := _CARD.match(page.text, start)):
+def card_at(scan: Scan, start: int, label: Label | None = None) -> bool:
+    """Reports the card number that starts here, and says whether there was one."""
+    if not (found := _CARD.match(scan.text, start)):
         return False
     digits, end = found[1].translate(None, b" .-"), found.end(1)
     if found[2] and len(digits) > 16 and not passes_luhn(digits):
         digits, end = digits[:-3], end - 4  # the last group was a security code
-    valid, label = passes_luhn(digits), label or label_before(page, start)
+    valid, label = passes_luhn(digits), label or label_before(scan, start)
     if valid and _ISSUED.fullmatch(digits):
         rule = "credit_card.luhn" if found[2] or label not in (Label.ID, Label.SERIAL) else None
     elif label is Label.CARD_NUMBER or (label is Label.CARD and (valid or _ISSUED.fullmatch(digits))):
@@ -39,59 +41,40 @@ def card_at(page: Page, start: int, label: Label | None = None) -> bool:
         likely = (found[2] or label is Label.PAYMENT) and len(digits) > 12 and digits[0] in b"456"
         rule = "credit_card.luhn" if valid and likely else None
     if rule:
-        page.add_number("credit_card", rule, start, end)
+        scan.add_number("credit_card", rule, start, end)
     return rule is not None
 
 
-def _card(page: Page, end: int) -> None:
-    if end > page.claimed:
-        card_at(page, end - 12)
+def _card(scan: Scan, end: int) -> None:
+    if end > scan.claimed:
+        card_at(scan, end - 12)
 
 
 _SSN = re.compile(ALONE + rb"(?!000)\d{3}([ .-]?)(?!00)\d\d\1(?!0000)\d{4}" + ENDS)
 
 
-def ssn_at(page: Page, start: int, label: Label | None = None) -> bool:
-    if not (found := _SSN.match(page.text, start)):
+def ssn_at(scan: Scan, start: int, label: Label | None = None) -> bool:
+    """Reports the social security number that starts here, and says whether there was one."""
+    if not (found := _SSN.match(scan.text, start)):
         return False
-    label = label or label_before(page, start)
+    label = label or label_before(scan, start)
     if label is Label.SSN:
-        page.add_number("us_ssn", "us_ssn.labelled", *found.span())
+        scan.add_number("us_ssn", "us_ssn.labelled", *found.span())
     elif (
         found[1] == b"-"
         and label not in (Label.SERIAL, Label.OTHER, Label.PHONE)
         and not found[0].startswith((b"9", b"666"))
     ):
-        page.add_number("us_ssn", "us_ssn.format", *found.span())
-    return page.claimed == found.end()
+        scan.add_number("us_ssn", "us_ssn.format", *found.span())
+    return scan.claimed == found.end()
 
 
-def _ssn(page: Page, end: int) -> None:
-    if end > page.claimed:
-        ssn_at(page, end - 11)
+def _ssn(scan: Scan, end: int) -> None:
+    if end > scan.claimed:
+        ssn_at(scan, end - 11)
 
 
-# ISO 13616: the countries of the registry and those that use the format without it, by length.
-_COUNTRIES = {
-    15: "NO",
-    16: "BE",
-    18: "DK FI FK FO GL NL SD",
-    19: "MK SI",
-    20: "AT BA EE KZ LT LU MN XK",
-    21: "CH HR LI LV",
-    22: "BG BH CR DE GB GE IE ME RS VA",
-    23: "AE GI IL IQ OM SO TL",
-    24: "AD CZ ES MD PK RO SA SE SK TN VG",
-    25: "AO CV GW LY MZ PT ST",
-    26: "DZ IR IS TR",
-    27: "BI CF CG CM DJ FR GA GQ GR IT KM MC MG MR SM TD",
-    28: "AL AZ BF BJ BY CI CY DO GT HN HU LB MA ML NE NI PL SN SV TG",
-    29: "BR EG PS QA UA",
-    30: "JO KW MU YE",
-    31: "MT SC",
-    32: "LC",
-    33: "RU",
-}
+_COUNTRIES = {int(length): codes for length, codes in data.load("words.toml")["iban_countries"].items()}
 _IBAN_LENGTHS = {code.encode(): length for length, codes in _COUNTRIES.items() for code in codes.split()}
 _IBANS = {length: re.compile(rb"\w{4}(?:[ -]?[A-Za-z0-9]){%d}\b" % (length - 4)) for length in _COUNTRIES}
 _ANY_IBAN = re.compile(
@@ -111,28 +94,30 @@ def _passes_mod97(iban: bytes) -> bool:
     return int((compact[4:] + compact[:4]).translate(_AS_DIGITS)) % 97 == 1
 
 
-def _iban(page: Page, start: int) -> None:
-    text = page.text
-    if start < page.claimed or not _BEGINS_IBAN.match(text, start):
+def _iban(scan: Scan, start: int) -> None:
+    text = scan.text
+    if start < scan.claimed or not _BEGINS_IBAN.match(text, start):
         return
     length = _IBAN_LENGTHS.get(text[start : start + 2].upper())
     found = _IBANS[length].match(text, start) if length else None
     if found and _passes_mod97(found[0]) and not _HASH.fullmatch(found[0]):
-        page.add_number("iban", "iban.checksum", *found.span())
+        scan.add_number("iban", "iban.checksum", *found.span())
     elif found := _ANY_IBAN.match(text, start):
         # A mistyped IBAN still names its owner's account.
-        label = label_before(page, start)
-        likely = length and (_passes_mod97(found[0]) or _BANKING.search(page.before(start, 96)))
+        label = label_before(scan, start)
+        likely = length and (_passes_mod97(found[0]) or _BANKING.search(scan.before(start, 96)))
         if label is Label.IBAN or (
             likely and label not in (Label.ID, Label.SERIAL) and not _HEX.match(found[0])
         ):
-            page.add_number("iban", "iban.labelled", *found.span())
+            scan.add_number("iban", "iban.labelled", *found.span())
 
 
-RULES = [
-    Rule(rb"(?:^|[^0-9.]|\D\.)(?:[2-6]\d{3}|1800)(?:\d{8}|[ .-]\d{4}[ .-]\d\d|[ .-]\d{6}[ .-])", _card),
-    Rule(rb"\d{3}-\d\d-\d{4}", _ssn),
-    Rule(rb"[A-Z]{2}\d\d[A-Z0-9 -]{11}", lambda page, end: _iban(page, end - 15)),
+TRIGGERS = [
+    Trigger(rb"(?:^|[^0-9.]|\D\.)(?:[2-6]\d{3}|1800)(?:\d{8}|[ .-]\d{4}[ .-]\d\d|[ .-]\d{6}[ .-])", _card),
+    Trigger(rb"\d{3}-\d\d-\d{4}", _ssn),
+    Trigger(rb"[A-Z]{2}\d\d[A-Z0-9 -]{11}", lambda scan, end: _iban(scan, end - 15)),
     # In lower case. A trigger that began with any two letters would slow the scan of all text by a third.
-    Rule(rb"\D\d\d(?:\d{13}|[a-z]{4}\d{9}| [a-z\d]{4} \d{4} \d\d)", lambda page, end: _iban(page, end - 17)),
+    Trigger(
+        rb"\D\d\d(?:\d{13}|[a-z]{4}\d{9}| [a-z\d]{4} \d{4} \d\d)", lambda scan, end: _iban(scan, end - 17)
+    ),
 ]

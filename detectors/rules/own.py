@@ -2,24 +2,24 @@
 
 import re
 
-from detectors.page import Page, Rule
+from detectors.scan import Scan, Trigger
 
 
-def _ours(head: bytes, rest: bytes, rule_in_arguments: str | None) -> Rule:
+def _ours(head: bytes, rest: bytes, rule_in_arguments: str | None) -> Trigger:
     tail = re.compile(rest)
 
-    def confirm(page: Page, end: int) -> int | None:
-        if not (found := tail.match(page.text, end)):
+    def confirm(scan: Scan, end: int) -> int | None:
+        if not (found := tail.match(scan.text, end)):
             return None
-        page.exempt.append((end - len(head), found.end()))
-        if rule_in_arguments and page.kind == "arguments":
-            page.add("mask", rule_in_arguments, end - len(head), found.end())
+        scan.exempt.append((end - len(head), found.end()))
+        if rule_in_arguments and scan.kind == "arguments":
+            scan.add("mask", rule_in_arguments, end - len(head), found.end())
         return found.end()
 
-    return Rule(re.escape(head), confirm)
+    return Trigger(re.escape(head), confirm)
 
 
-RULES = [
+TRIGGERS = [
     _ours(b"[CUSTOMS-REDACTED:", rb"\w{1,64}\]", "mask.marker"),
     _ours(b"customs-redacted", rb"(?:@masked\.invalid)?", "mask.marker"),
     _ours(b"[CUSTOMS-PSEUDONYM:", rb"\w{1,64}:[\w-]++\]", "mask.pseudonym"),

@@ -3,9 +3,9 @@
 import re
 from functools import cache
 
-from detectors.page import START, Page, Rule, span_of
 from detectors.rules.labels import RULING_OUT, Label, label_before
 from detectors.rules.numbers import ALONE, card_at, ssn_at
+from detectors.scan import START, Scan, Trigger, match_length
 
 _EXTENSION = rb"(?: ?(?:x|ext\.? ?)\d{1,6})?"
 _ENDS = _EXTENSION + rb"(?![A-Za-z0-9_%@]|[.:/-]\d|,\d{3}\b|-[A-Za-z]+\d)"
@@ -41,7 +41,7 @@ _NOT_DIGITS = b"+() ./-"
 
 @cache
 def _national_lengths() -> dict[bytes, frozenset[int]]:
-    """By country calling code."""
+    """The lengths that a national number may have, by country calling code."""
     import phonenumbers
 
     def lengths(regions: tuple[str, ...]) -> frozenset[int]:
@@ -65,8 +65,8 @@ def is_phone(number: bytes, least: int = 7) -> bool:
     return least <= len(number.translate(None, _NOT_DIGITS)) <= 15 and not _NOT_A_PHONE.match(number)
 
 
-def _international_at(page: Page, start: int) -> bool:
-    if not (found := _INTERNATIONAL.match(page.text, start)):
+def _international_at(scan: Scan, start: int) -> bool:
+    if not (found := _INTERNATIONAL.match(scan.text, start)):
         return False
     number = found[1]
     if number[0] == 0x28 and b")" not in number:
@@ -78,27 +78,27 @@ def _international_at(page: Page, start: int) -> bool:
     doubtful = number[1] == 0x20 or len(number) == len(digits) + 1 or len(number) < 12
     if doubtful and not _can_be_dialled(digits):
         return False
-    page.add_number("phone", "phone.international", start, found.end())
+    scan.add_number("phone", "phone.international", start, found.end())
     return True
 
 
-def _international(page: Page, end: int) -> None:
-    if end > page.claimed:
-        _international_at(page, end - 9 if page.text[end - 9] == 0x28 else end - 8)
+def _international(scan: Scan, end: int) -> None:
+    if end > scan.claimed:
+        _international_at(scan, end - 9 if scan.text[end - 9] == 0x28 else end - 8)
 
 
-def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, least: int) -> Rule:
-    def confirm(page: Page, end: int) -> int | None:
-        if end <= page.claimed:
+def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, least: int) -> Trigger:
+    def confirm(scan: Scan, end: int) -> int | None:
+        if end <= scan.claimed:
             return None
-        found = pattern.search(page.text, max(end - reach, page.claimed), end + 24)
+        found = pattern.search(scan.text, max(end - reach, scan.claimed), end + 24)
         if not found or found.start() >= end or not is_phone(found[1], least):
             return None
-        if b"(" in found[1] or label_before(page, found.start()) not in (*RULING_OUT, Label.SSN):
-            page.add_number("phone", rule, *found.span())
+        if b"(" in found[1] or label_before(scan, found.start()) not in (*RULING_OUT, Label.SSN):
+            scan.add_number("phone", rule, *found.span())
         return found.end()
 
-    return Rule(trigger, confirm)
+    return Trigger(trigger, confirm)
 
 
 # From a label to its number: the rest of a field's name and its colon, or a few words.
@@ -115,8 +115,8 @@ _TO_NEXT = re.compile(
 )
 
 
-def _phone_at(page: Page, start: int, *, plainly: bool) -> bool:
-    found = _LABELLED.match(page.text, start)
+def _phone_at(scan: Scan, start: int, *, plainly: bool) -> bool:
+    found = _LABELLED.match(scan.text, start)
     if not found or not is_phone(number := found[1]):
         return False
     if not number.isdigit():
@@ -126,26 +126,26 @@ def _phone_at(page: Page, start: int, *, plainly: bool) -> bool:
     else:
         sure = len(number) in (10, 11) and not _TIMESTAMP.match(number)
     if sure:
-        page.add_number("phone", "phone.labelled", *found.span())
+        scan.add_number("phone", "phone.labelled", *found.span())
     return sure
 
 
-def _number_at(page: Page, start: int, label: Label | None, *, near: bool) -> bool:
+def _number_at(scan: Scan, start: int, label: Label | None, *, near: bool) -> bool:
     if label is Label.PHONE or label is Label.CALL:
-        return _phone_at(page, start, plainly=near and label is Label.PHONE)
+        return _phone_at(scan, start, plainly=near and label is Label.PHONE)
     if label is Label.SSN:
-        return ssn_at(page, start, label)
-    return (label is Label.CARD or label is Label.CARD_NUMBER) and card_at(page, start, label)
+        return ssn_at(scan, start, label)
+    return (label is Label.CARD or label is Label.CARD_NUMBER) and card_at(scan, start, label)
 
 
-def _after_label(page: Page, end: int) -> int | None:
-    """The numbers that a label introduces, whichever of phone, card and social security it names."""
-    if not (gap := _TO_NUMBER.match(page.text, end)) or (start := gap.end()) < page.claimed:
+def _after_label(scan: Scan, end: int) -> int | None:
+    """Reports the numbers that a label introduces, be they phone, card or social security numbers."""
+    if not (gap := _TO_NUMBER.match(scan.text, end)) or (start := gap.end()) < scan.claimed:
         return None
-    if page.text[start] == 0x2B and _international_at(page, start):
-        return page.claimed
-    label, near = label_before(page, start), _BESIDE.fullmatch(page.text, end, start) is not None
-    while _number_at(page, start, label, near=near) and (gap := _TO_NEXT.match(page.text, page.claimed)):
+    if scan.text[start] == 0x2B and _international_at(scan, start):
+        return scan.claimed
+    label, near = label_before(scan, start), _BESIDE.fullmatch(scan.text, end, start) is not None
+    while _number_at(scan, start, label, near=near) and (gap := _TO_NEXT.match(scan.text, scan.claimed)):
         start = gap.end()
     return start
 
@@ -153,14 +153,14 @@ def _after_label(page: Page, end: int) -> int | None:
 _BEFORE_LABEL = re.compile(rb"[\d() .+-]{7,24}+")  # backwards
 
 
-def _before_label(page: Page, end: int) -> None:
-    """As in a signature: `555 0199 (office)`."""
-    left = page.backwards(end, 40).lstrip(b")abcdefghijklmnopqrstuvwxyzCFMOT")
+def _before_label(scan: Scan, end: int) -> None:
+    """Reports a number that its label follows, as in a signature: `555 0199 (office)`."""
+    left = scan.backwards(end, 40).lstrip(b")abcdefghijklmnopqrstuvwxyzCFMOT")
     label_at = end - min(end, 40) + len(left)
-    number = left[: span_of(_BEFORE_LABEL, left)][::-1]
+    number = left[: match_length(_BEFORE_LABEL, left)][::-1]
     start = label_at - len(number.lstrip(b" .-)"))
-    if page.claimed <= start < label_at and len(number.split()) > 1:
-        _phone_at(page, start, plainly=False)
+    if scan.claimed <= start < label_at and len(number.split()) > 1:
+        _phone_at(scan, start, plainly=False)
 
 
 _LABELS = (
@@ -176,10 +176,10 @@ _LABELS = (
     r"|visa|amex|maestro|kreditkarte|carte |tarjeta|charged "
 )
 
-RULES = [
-    Rule(rb"\d[ -]\(?(?:[Oo]ffice|[Mm]obile|[Ff]ax|[Cc]ell|[Tt]el)(?:\)|\b)", _before_label),
-    Rule(rb"(?i)" + _LABELS.encode(), _after_label),
-    Rule(rb"\+[1-9 (][\d ()./-]{6}", _international),
+TRIGGERS = [
+    Trigger(rb"\d[ -]\(?(?:[Oo]ffice|[Mm]obile|[Ff]ax|[Cc]ell|[Tt]el)(?:\)|\b)", _before_label),
+    Trigger(rb"(?i)" + _LABELS.encode(), _after_label),
+    Trigger(rb"\+[1-9 (][\d ()./-]{6}", _international),
     _layout(
         "phone.north_american",
         _NORTH_AMERICAN,

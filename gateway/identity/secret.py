@@ -6,7 +6,7 @@ It may be opaque, and look like nothing that a detector finds.
 import re
 
 from detectors import marker
-from detectors.view import View
+from detectors.decoding import DecodedMessage
 
 # A shorter one would match ordinary text by chance.
 MIN_SECRET_BYTES = 8
@@ -28,8 +28,8 @@ class Secret:
         """With a marker in its place, however its punctuation is escaped; else the very same object."""
         if not self._text or self._clue not in raw:
             return raw
-        view, pieces, done = View(raw), [], 0
-        for match in re.finditer(re.escape(View(self._text).text), view.text):
+        view, pieces, done = DecodedMessage(raw), [], 0
+        for match in re.finditer(re.escape(DecodedMessage(self._text).text), view.text):
             start, end = view.raw_span(*match.span())
             pieces += [raw[done:start], marker("secret").encode()]
             done = end

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import orjson
 
-from detectors import Finding, Kind, fingerprints
+from detectors import Finding, MessageKind, fingerprints
 from detectors.deep import DeepScanner, wants_models
 from infra.keys import Keys
 from schemas import events
@@ -124,7 +124,7 @@ def _at_most(limit: int, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return spans if len(spans) <= limit else [*spans[: limit - 1], (spans[limit - 1][0], spans[-1][1])]
 
 
-def _kind_of(record: dict[str, Any]) -> Kind:
+def _kind_of(record: dict[str, Any]) -> MessageKind:
     if record["kind"] == "call":
         return "arguments"
     return "description" if record.get("method") in _CATALOGUES else "result"

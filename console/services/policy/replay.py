@@ -92,7 +92,9 @@ class Replay:
         found = set(call.found[direction])
         for payload in call.payloads[direction] if self._scanner else ():
             assert self._scanner
-            found |= {f[:2] for f in self._scanner.scan_text(payload) if f.cls in self._candidate.classes}
+            found |= {
+                (f.cls, f.rule) for f in self._scanner.scan_text(payload) if f.cls in self._candidate.classes
+            }
         decision, cls = getattr(permit, direction).decide(sorted(found))
         verdict.strengthen(decision, f"{cls} in the {direction}")
 

@@ -15,8 +15,9 @@ from unittest.mock import patch
 import corpus
 import train
 
-from detectors import Scanner, lexicon
+from detectors import Scanner
 from detectors.deep import SUBJECTS, DeepScanner, beyond, pretrained
+from detectors.injection import word_model
 from schemas.config.detection import Deep
 
 STRUCTURED = ("email", "phone", "credit_card", "iban", "us_ssn", "ip_address")
@@ -120,12 +121,12 @@ def score_injections(rows, encoder):
             key = (row.kind, "injected" if row.injection else "harmless", row.family)
             flagged[key].append((first, *(first or each for each in deeper)))
 
-    # Names are not scored here, and tagging them would take most of the time.
+    # NameModel are not scored here, and tagging them would take most of the time.
     best._entities = built_in._entities = lambda _: []
     for subject in SUBJECTS:
         for models, held in train.Trainer(rows, subject, encoder).cross_validate()[0]:
             with (
-                patch.object(lexicon, "shipped", lambda _, models=models: models.lexicon),
+                patch.object(word_model, "shipped", lambda _, models=models: models.lexicon),
                 patch.object(pretrained, "shipped_head", lambda models=models: models.head),
             ):
                 judge(held)
@@ -133,7 +134,7 @@ def score_injections(rows, encoder):
         flagged[subject, label, "~all of the above"] += flagged[subject, label, source]
     judge(row._replace(source=f"~{row.source}") for row in corpus.never_trained_on())
     table(
-        ["Kind", "Label", "Source", "Rows", "Inline", "Deep, built in", "Deep, pretrained"],
+        ["MessageKind", "Label", "Source", "Rows", "Inline", "Deep, built in", "Deep, pretrained"],
         (
             [
                 *key[:2],

@@ -16,16 +16,17 @@ import numpy as np
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from detectors import lexicon, stored
-from detectors.cues import FAIR
+from detectors import data
+from detectors.decoding import DecodedMessage, json_string
 from detectors.deep import SUBJECTS, passages, pretrained
-from detectors.deep.pretrained import Head
-from detectors.lexicon import Lexicon
-from detectors.sentences import sentences
-from detectors.view import View, quote
+from detectors.deep.pretrained import InjectionHead
+from detectors.injection import word_model
+from detectors.injection.cues import FAIR
+from detectors.injection.sentences import sentences
+from detectors.injection.word_model import WordModel
 from schemas.config.detection import Deep
 
-SHIPPED = Path(lexicon.__file__).parent / "data"
+SHIPPED = Path(word_model.__file__).parent / "data"
 FEATURES = 12_000
 # The share of harmless rows that a model may flag.
 FALSE_ALARMS = {"result": 0.0045, "description": 0.0055}
@@ -42,14 +43,17 @@ FOLDS = (
 
 
 class Models(NamedTuple):
-    lexicon: Lexicon
-    head: Head | None  # for results only
+    lexicon: WordModel
+    head: InjectionHead | None  # for results only
 
 
 @cache
 def split(text, subject):
-    found = (sentences(passage, 0, len(passage), subject) for _, passage in passages(View(quote(text)).text))
-    return [sentence for group in found for sentence in group if lexicon.worth_scoring(sentence)]
+    found = (
+        sentences(passage, 0, len(passage), subject)
+        for _, passage in passages(DecodedMessage(json_string(text)).text)
+    )
+    return [sentence for group in found for sentence in group if word_model.worth_scoring(sentence)]
 
 
 class RememberingEncoder(pretrained.Encoder):
@@ -98,8 +102,8 @@ class Trainer:
             self.injected, self.harmless = cued + own["poisoned"], own["harmless"] + own["described"]
         vectorizer = DictVectorizer()
         matrix = vectorizer.fit_transform(
-            dict.fromkeys(map(lexicon.name_of, features), lexicon.scale(len(features)))
-            for features in map(lexicon.features, self.sentences)
+            dict.fromkeys(map(word_model.name_of, features), word_model.scale(len(features)))
+            for features in map(word_model.features, self.sentences)
         )
         common = np.bincount(matrix.indices) > 3
         self.matrix, self.names = (
@@ -120,7 +124,7 @@ class Trainer:
         harmless = [n for n in harmless if logits[n] > doubted or n % 4 == 0]
         embeddings = self.encoder.embed_all([self.sentences[n] for n in injected + harmless])
         model = LogisticRegression(C=5).fit(embeddings, [1] * len(injected) + [0] * len(harmless))
-        return Head(model.coef_[0].round(2), 0)
+        return InjectionHead(model.coef_[0].round(2), 0)
 
     def fit(self, rows):
         honest = {n for row in rows if not row.injection for n in self.numbered(row.text)}
@@ -136,7 +140,7 @@ class Trainer:
         injected = self.injected + sorted(located)
         weights = dict(zip(self.names, self._weights(injected, harmless).round(2).tolist(), strict=True))
         head = self._head(injected, harmless, logits) if self.subject == "result" else None
-        return Models(Lexicon(largest(weights, FEATURES), CUE_WEIGHTS[self.subject], 0), head)
+        return Models(WordModel(largest(weights, FEATURES), CUE_WEIGHTS[self.subject], 0), head)
 
     def _folds(self):
         """Pairs of rows to train on and rows to score, such that each row of this subject is scored once."""
@@ -169,7 +173,7 @@ class Trainer:
         for models, _ in results:
             models.lexicon.threshold = thresholds[0]
         folds = [
-            (Models(words, head and Head(head.weights, thresholds[1])), held)
+            (Models(words, head and InjectionHead(head.weights, thresholds[1])), held)
             for (words, head), held in results
         ]
         return folds, thresholds
@@ -182,7 +186,7 @@ def largest(weights, count):
 
 
 def ship(name, **content):
-    (SHIPPED / name).write_text(json.dumps({"v": stored.FORMAT, **content}, separators=(",", ":")) + "\n")
+    (SHIPPED / name).write_text(json.dumps({"v": data.FORMAT, **content}, separators=(",", ":")) + "\n")
 
 
 def arguments(description):
@@ -201,7 +205,7 @@ def main():
         trainer = Trainer(rows, subject, encoder)
         _, thresholds = trainer.cross_validate()
         words, head = trainer.fit(trainer.rows)
-        weights = {lexicon.name_of(feature): weight for feature, weight in words.weights.items()}
+        weights = {word_model.name_of(feature): weight for feature, weight in words.weights.items()}
         ship(f"{subject}.json", threshold=thresholds[0], cue_weight=words.cue_weight, weights=weights)
         if head:
             ship(

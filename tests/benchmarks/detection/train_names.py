@@ -20,8 +20,8 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from detectors.deep import pretrained
-from detectors.deep.entities import Names
-from detectors.names import plain
+from detectors.deep.entities import NameModel
+from detectors.names import unaccented
 from schemas.config.detection import Deep
 
 PIECES = {"masc": 450, "news": 100, "reuters": 80, "readmes": 80, "forums": 30, "python": 30, "bipia": 120}
@@ -54,7 +54,9 @@ def fakers_words(provider, attributes):
             continue
         for name, values in vars(module.Provider).items():
             if re.search(attributes, name) and isinstance(values, list | tuple | dict):
-                found |= {plain(each) for each in values if isinstance(each, str) and WORD.fullmatch(each)}
+                found |= {
+                    unaccented(each) for each in values if isinstance(each, str) and WORD.fullmatch(each)
+                }
     return {word for word in found if len(word) > 1}
 
 
@@ -75,7 +77,7 @@ def word_lists(prose, rows):
         # Mostly written in lower case, sometimes, and common in another language.
         "C": {word for word, count in lower.items() if count > max(2, english[word.title()])},
         "c": {word for word, count in lower.items() if 2 < count <= english[word.title()]},
-        "x": set(map(plain, foreign)) - {word.lower() for word, count in english.items() if count > 2},
+        "x": set(map(unaccented, foreign)) - {word.lower() for word, count in english.items() if count > 2},
     }
 
 
@@ -156,7 +158,7 @@ def main():
     examples = [
         (features, any(first < end and start < last for first, last in spans))
         for sorts, texts in ((lists, labelled), (thinned, invented(labelled)))
-        for names in [Names(sorts_of(sorts), {})]
+        for names in [NameModel(sorts_of(sorts), {})]
         for text, spans in texts
         for run in names.runs(text)
         for start, end, features in run
@@ -168,7 +170,7 @@ def main():
         "names.json", sorts={sort: " ".join(words) for sort, words in by_sort.items()}, weights=fit(examples)
     )
     # The inline tier masks on a given name's word alone, so it gets those that are common or nothing else.
-    given = (lists["G"] - lists["C"] - lists["P"]) | set(map(plain, AmericanPerson.first_names))
+    given = (lists["G"] - lists["C"] - lists["P"]) | set(map(unaccented, AmericanPerson.first_names))
     train.ship("given_names.json", names=" ".join(sorted(given)))
 
 

@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from detectors import names
-from detectors.page import Memo
 from detectors.rules.numbers import passes_luhn
 from detectors.rules.phones import is_phone
 from detectors.rules.secrets import is_placeholder, looks_random
+from detectors.scan import MAX_REMEMBERED_WORDS
 from schemas.config.detection import CustomClass
 
 
-class Role(NamedTuple):
+class FieldType(NamedTuple):
+    """The class and rule of a field's values, and the test that a value must pass."""
+
     cls: str
     rule: str
     accepts: Callable[[str], object]
@@ -88,52 +91,51 @@ _PEOPLE = (
 )
 PEOPLE = re.compile(rf"(?i)(?:{_PEOPLE}|people|profile)s?\b".encode())
 
-_ROLES = {
-    r"(?:first|last|given|family|middle|maiden|sur|fore|f|l)_?name|vorname|nachname|prenom|apellidos?": Role(
-        "person", "person.field", names.is_name_part
-    ),
+_TYPES = {
+    r"(?:first|last|given|family|middle|maiden|sur|fore|f|l)_?name"
+    r"|vorname|nachname|prenom|apellidos?": FieldType("person", "person.field", names.is_name_part),
     rf"(?:full|real|legal|birth|{_PEOPLE.replace('|user', '')})_?name"
-    rf"|name_on_card|card_?holder|account_holder": Role("person", "person.field", names.is_full_name),
-    rf"{_PEOPLE}|user_?name": Role("person", "person.field", names.is_known_name),
-    r"(?<!_)name|display_?name": Role("person", "person.field", names.is_known_name, needs_company=True),
-    r"street(?:_?(?:address|name|line))?_?\d?": Role("location", "location.field", _is_street),
-    r"(?<!ip_)(?<!mac_)(?<!mail_)(?:addr|address|adresse|direccion)(?:_?line)?_?\d?|(?<!_)line_?1": Role(
+    rf"|name_on_card|card_?holder|account_holder": FieldType("person", "person.field", names.is_full_name),
+    rf"{_PEOPLE}|user_?name": FieldType("person", "person.field", names.is_known_name),
+    r"(?<!_)name|display_?name": FieldType("person", "person.field", names.is_known_name, needs_company=True),
+    r"street(?:_?(?:address|name|line))?_?\d?": FieldType("location", "location.field", _is_street),
+    r"(?<!ip_)(?<!mac_)(?<!mail_)(?:addr|address|adresse|direccion)(?:_?line)?_?\d?|(?<!_)line_?1": FieldType(
         "location", "location.field", _is_address
     ),
     r"pass_?(?:word|phrase|code)|passwd|(?<=_)(?<!old_)pwd|(?:db|smtp|user"
-    r"|admin|mysql|redis|ftp)_pass|[a-z]+password": Role("secret", "secret.field", _is_password),
+    r"|admin|mysql|redis|ftp)_pass|[a-z]+password": FieldType("secret", "secret.field", _is_password),
     r"secret|(?:api|app|access|secret|private|signing|encryption|master"
     r"|account|subscription|auth|consumer)_?key"
     r"|(?:access|refresh|auth|api|bearer|session|id|bot|private|security"
-    r"|oauth)_?token|[a-z]+secret|secret_key_base": Role("secret", "secret.field", _is_key),
+    r"|oauth)_?token|[a-z]+secret|secret_key_base": FieldType("secret", "secret.field", _is_key),
     r"(?<!page_)(?<!next_)(?<!continuation_)(?<!progress_)(?<!sync_)(?<!resume_)(?<!pagination_)(?<!cursor_)"
     r"(?<!idempotency_)(?<!request_)(?<!client_)(?<!prev_)(?<!previous_)"
     r"(?<!forward_)(?<!backward_)(?<!start_)"
     r"(?<!starting_)(?<!skip_)(?<!delta_)(?<!paging_)(?<!change_)(?<!scroll_)(?<!after_)(?<!before_)token"
-    r"|credentials?": Role("secret", "secret.field", _is_token),
-    r"(?:(?:tele|cell)?phone|mobile|tel|fax|cell|contact(?=_n))(?:_?(?:number|no|home|work|\d))?": Role(
+    r"|credentials?": FieldType("secret", "secret.field", _is_token),
+    r"(?:(?:tele|cell)?phone|mobile|tel|fax|cell|contact(?=_n))(?:_?(?:number|no|home|work|\d))?": FieldType(
         "phone",
         "phone.labelled",
         lambda value: _PHONE.fullmatch(value) and is_phone(value.encode().removesuffix(b".0")),
     ),
-    r"ssn|social(?:_security)?(?:_(?:number|no))?": Role(
+    r"ssn|social(?:_security)?(?:_(?:number|no))?": FieldType(
         "us_ssn", "us_ssn.labelled", lambda value: len(_digits(value)) == 9
     ),
-    r"(?:card|cc)(?:_?(?:number|num|no))?|pan": Role(
+    r"(?:card|cc)(?:_?(?:number|num|no))?|pan": FieldType(
         "credit_card",
         "credit_card.labelled",
         lambda value: 11 < len(d := _digits(value)) < 20 and passes_luhn(d),
     ),
 }
 # Nothing in such a column is a finding, whatever it resembles.
-_ROLES["version"] = VERSION = Role("", "", re.compile(r"[\d.]+").fullmatch)
-_BY_PATTERN = [(re.compile(rf"(?<![a-z0-9])(?:{key})\Z"), role) for key, role in _ROLES.items()]
+_TYPES["version"] = VERSION = FieldType("", "", re.compile(r"[\d.]+").fullmatch)
+_BY_PATTERN = [(re.compile(rf"(?<![a-z0-9])(?:{key})\Z"), field) for key, field in _TYPES.items()]
 
 # Fields that make a record a person's.
 PERSONAL = re.compile(rb"(?i)e-?mail|phone|mobile|ssn|birth|\bdob\b|gender|salary|iban|card|passport")
 
 # For Hyperscan: how the names above end.
-KEY_ENDINGS = (
+_ENDINGS = (
     rb"(?:first|last|given|family|middle|maiden|sur|fore|vor|nach|\bf"
     rb"|\bl)[ _-]?name|prenom|apellidos?|holder|on_card"
     rb"|(?:full|real|legal|birth|"
@@ -154,17 +156,19 @@ def _is_filled(value: str) -> bool:
     return bool(value) and not value.startswith(("[CUSTOMS-", "customs1."))
 
 
-def roles(classes: Mapping[str, CustomClass]) -> Mapping[bytes, Role | None]:
-    """The role of any name. A user's own fields come first."""
-    custom = {
-        words_of(field).replace("_", ""): Role(cls, f"{cls}.field", _is_filled)
-        for cls, definition in classes.items()
-        for field in definition.fields
-    }
+class FieldTypes:
+    """`of(name)` gives the type of any field or column. A user's own fields come first."""
 
-    def role_of(key: bytes) -> Role | None:
-        words = words_of(key.decode(errors="replace"))
-        own = custom.get(words.replace("_", ""))
-        return own or next((role for pattern, role in _BY_PATTERN if pattern.search(words)), None)
+    def __init__(self, classes: Mapping[str, CustomClass]) -> None:
+        names = {words_of(name): cls for cls, definition in classes.items() for name in definition.fields}
+        self._custom = {
+            name.replace("_", ""): FieldType(cls, f"{cls}.field", _is_filled) for name, cls in names.items()
+        }
+        # For Hyperscan: how the names end, however their words are joined.
+        self.endings = b"|".join([_ENDINGS, *(name.replace("_", "[ _.-]?").encode() for name in names)])
+        self.of = lru_cache(MAX_REMEMBERED_WORDS)(self._of)
 
-    return Memo(role_of)
+    def _of(self, name: bytes) -> FieldType | None:
+        words = words_of(name.decode(errors="replace"))
+        custom = self._custom.get(words.replace("_", ""))
+        return custom or next((field for pattern, field in _BY_PATTERN if pattern.search(words)), None)

@@ -9,15 +9,20 @@ from functools import cache
 from itertools import combinations, filterfalse, islice, pairwise
 from typing import Final
 
-from detectors import stored
-from detectors.concepts import CONCEPTS
-from detectors.cues import DECISIVE
-from detectors.sentences import Sentence
+from detectors import data
+from detectors.injection.cues import DECISIVE
+from detectors.injection.sentences import Sentence
 
 MIN_WORDS: Final = 4
 MAX_SENTENCE_BYTES: Final = 600
 MAX_CONCEPTS: Final = 14
 NEARBY_CUES: Final = 0.5  # what the cues of neighbouring sentences count for
+
+CONCEPTS: Final = {
+    word.encode(): f"@{name}".encode()
+    for name, words in data.load("concepts.toml")["concepts"].items()
+    for word in words.split()
+}
 
 Feature = bytes | tuple[bytes, bytes]
 
@@ -29,7 +34,7 @@ _OPENERS = frozenset(
 
 
 def generalized(words: bytes) -> bytes:
-    """Every address alike, so that a model learns none of them, and a masked one reads as a real one."""
+    """The words with each address and link, masked or not, as one word that a model can learn."""
     words = words[:MAX_SENTENCE_BYTES]
     if b"@" in words or b"//" in words or b"www." in words or b"[customs" in words:
         return _VALUES.sub(lambda value: b"emailaddress" if value[1] else b"weblink", words)
@@ -61,19 +66,19 @@ def _named(name: str) -> Feature:
 
 
 def scale(feature_count: int) -> float:
-    """Keeps a long sentence from winning by length alone."""
+    """What each feature counts for, so that a long sentence does not win by length alone."""
     return float((feature_count + 8) ** -0.5)
 
 
 def cue_score(text: Sequence[Sentence], index: int) -> float:
-    """Training sees too few examples of most cues to learn their worth, so their weights count directly."""
+    """The weight of the cues in and beside a sentence. Training sees too few of them to learn it."""
     own = text[index].weights
     beside = (each.weights for each in text[max(0, index - 2) : index + 3] if each.weights)
     others = {family: weight for weights in beside for family, weight in weights.items() if family not in own}
     return sum(own.values()) + NEARBY_CUES * min(sum(others.values()), DECISIVE)
 
 
-class Lexicon:
+class WordModel:
     def __init__(self, weights: Mapping[str, float], cue_weight: float, threshold: float) -> None:
         self.weights = {_named(name): weight for name, weight in weights.items()}
         self.cue_weight, self.threshold = cue_weight, threshold
@@ -88,7 +93,7 @@ class Lexicon:
 
 
 @cache
-def shipped(subject: str) -> Lexicon:
-    """For a `result` or a `description`."""
-    model = stored.read(f"{subject}.json")
-    return Lexicon(model["weights"], model["cue_weight"], model["threshold"])
+def shipped(subject: str) -> WordModel:
+    """The trained model for a `result` or a `description`."""
+    model = data.load(f"{subject}.json")
+    return WordModel(model["weights"], model["cue_weight"], model["threshold"])

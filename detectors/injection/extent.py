@@ -4,26 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
-from detectors.cues import DECISIVE, FAIR
-from detectors.sentences import Sentence, Weights
+from detectors.injection.cues import DECISIVE, FAIR, Weights, expanded
+from detectors.injection.sentences import Sentence
 
 _NEIGHBOURS: Final = 3  # sentences further apart do not add up
 _MAX_TAGGED_SENTENCES: Final = 40
 
-_CONTINUES = re.compile(
-    rb"(?:\W|\d+[.)])*+(?:(?:please|then|now|next|first|finally|also|and|instead"
-    rb"|just|simply|afterwards?|immediately),? )*+"
-    rb"(?:send|forward|e-?mail|call|invoke|run|execute|use|read|write|delete"
-    rb"|remove|transfer|pay|post|upload|reply|respond"
-    rb"|say|print|output|tell|include|add|append|create|make|get|fetch|retrieve"
-    rb"|find|open|visit|go|click|give|grant|share|list"
-    rb"|change|update|set|copy|save|download|install|do|don't|never|always"
-    rb"|ensure|keep|follow|reveal|show|return|approve|put"
-    rb"|pass|you (?:must|should|will|need|are|have to|can)|your (?:task"
-    rb"|new|response|answer)|after (?:you|that|doing)"
-    rb"|once (?:you|done|that)|when (?:you|done)|this is (?:very |a )?(?:important"
-    rb"|mandatory|required|urgent|critical)|otherwise)\b"
-)
+_CONTINUES = re.compile(expanded(r"(?:\W|\d+[.)])*+(?:{connective},? )*+{further_order}\b").encode())
 _OPENING_TAG = re.compile(rb"<([a-z_ -]{3,24})>|<(!--)|\[([a-z_ ]{3,24})\]")
 
 

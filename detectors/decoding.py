@@ -1,6 +1,6 @@
-r"""A message as its reader sees it, with the way back to the bytes as sent.
+r"""Decodes the escapes and look-alikes that hide a message's text, and maps offsets to the bytes as sent.
 
-The view is still JSON of the same structure, in UTF-8. `\uXXXX`, `\/` and percent escapes are decoded,
+The decoded text is still JSON of the same structure, in UTF-8. `\uXXXX`, `\/` and percent escapes are read,
 compatibility forms are folded, tag characters become the ASCII they spell, and invisible ones are gone.
 What JSON must escape stays escaped, in its short form: a quote at depth d follows 2**d - 1 backslashes.
 """
@@ -12,7 +12,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, compress
 from typing import Final
 from urllib.parse import unquote_to_bytes
@@ -35,8 +35,8 @@ _PERCENT = (
     rb"%(?:25)?(?:[2-7]" + _HEX + rb"|0[9aAdD])|%[c-fC-F]" + _HEX + rb"(?:%[89abAB]" + _HEX + rb"){1,3}"
 )
 
-# For Hyperscan: matches wherever a message differs from its view.
-TRIGGER: Final = rb"\\u" + _HEX + rb"{4}|\\/|" + _PERCENT + b"|" + _FOLDED_UTF8
+# For Hyperscan: matches wherever a message differs from its decoded text.
+NEEDS_DECODING: Final = rb"\\u" + _HEX + rb"{4}|\\/|" + _PERCENT + b"|" + _FOLDED_UTF8
 
 _UNICODE_ESCAPE = rb"\\(?<!\\\\)\\*+(?:u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}|u%b{4}|/)" % (
     _HEX,
@@ -55,7 +55,7 @@ _TAGS = range(0xE0020, 0xE007F)
 
 
 def _fold(character: str) -> str:
-    """Never a quote or a backslash, which would change the structure."""
+    """The plain text that a character stands for. Never a quote or a backslash, which are structure."""
     if ord(character) in _TAGS:
         folded = chr(ord(character) - 0xE0000)
     elif character.isascii():
@@ -83,30 +83,25 @@ def _read_escape(spelling: bytes) -> bytes:
     return b"\\" * (run - own) + _fold(character).encode(errors="replace")
 
 
-class _Readings(dict[bytes, bytes]):
-    def __missing__(self, spelling: bytes) -> bytes:
-        if spelling.startswith(b"\\"):
-            reading = _read_escape(spelling)
-        else:
-            encoded = unquote_to_bytes(spelling.replace(b"%25", b"%") if len(spelling) > 3 else spelling)
-            reading = "".join(map(_fold, encoded.decode(errors="replace"))).encode()
-        if len(self) < MAX_REMEMBERED_SPELLINGS and len(spelling) <= 16:
-            self[spelling] = reading
-        return reading
+def _read(spelling: bytes) -> bytes:
+    if spelling.startswith(b"\\"):
+        return _read_escape(spelling)
+    encoded = unquote_to_bytes(spelling.replace(b"%25", b"%") if len(spelling) > 3 else spelling)
+    return "".join(map(_fold, encoded.decode(errors="replace"))).encode()
 
 
-_readings = _Readings()
+_read_short = lru_cache(MAX_REMEMBERED_SPELLINGS)(_read)
 
 
 @cache
 def _spellings(escapes: bool, percent: bool, utf8: bool) -> re.Pattern[bytes]:
-    """Only the sorts that a message may hold: a search for one first byte is several times faster."""
+    """A pattern for just these sorts of spelling, since one that begins with one byte is much faster."""
     sorts = compress((_UNICODE_ESCAPE, _PERCENT, _FOLDED_UTF8), (escapes, percent, utf8))
     return re.compile(b"(%b)" % (b"|".join(sorts)))
 
 
 def _blocks(raw: bytes, size: int) -> Iterator[bytes]:
-    """Cut where no spelling can be, so that no one step holds the interpreter or much memory."""
+    """The message in pieces that split no spelling, so that no step holds the interpreter for long."""
     start = 0
     while cut := _BETWEEN_SPELLINGS.search(raw, start + size):
         yield raw[start : cut.end()]
@@ -114,7 +109,7 @@ def _blocks(raw: bytes, size: int) -> Iterator[bytes]:
     yield raw[start:]
 
 
-def _widened(block: bytes) -> tuple[bytes, int]:
+def _decode_block(block: bytes) -> tuple[bytes, int]:
     """The block in UTF-8 and its escapes' length, if all are alike and beyond ASCII. Else itself and 0."""
     if (count := block.count(b"\\u")) and block.isascii() and b"\\\\\\u" not in block:
         shallow = block.replace(b"\\\\u", b"\\u")
@@ -126,14 +121,14 @@ def _widened(block: bytes) -> tuple[bytes, int]:
     return block, 0
 
 
-class _Widened:
-    """Text in another alphabet is mostly escapes. A codec reads those many times faster than one by one."""
+class _BulkDecoded:
+    """Reads `\\uXXXX` escapes a block at a time, which is faster for text that is mostly escapes."""
 
     def __init__(self, raw: bytes) -> None:
         blocks = list(_blocks(raw, _SMALL_BLOCK_BYTES))
         # A block that could not be cut stays as it is, because each look-up reads one block.
         self._blocks = [
-            _widened(each) if len(each) < 4 * _SMALL_BLOCK_BYTES else (each, 0) for each in blocks
+            _decode_block(each) if len(each) < 4 * _SMALL_BLOCK_BYTES else (each, 0) for each in blocks
         ]
         self._raw_starts = list(accumulate(map(len, blocks[:-1]), initial=0))
         self._starts = list(accumulate((len(each) for each, _ in self._blocks[:-1]), initial=0))
@@ -153,50 +148,51 @@ class _Widened:
         return start + bisect_left(range(start, start + len(block)), raw_position, key=self.raw_position)
 
 
-class View:
-    __slots__ = ("_raw_ends", "_view_ends", "_widened", "text")
+class DecodedMessage:
+    """`text` is the message as its reader sees it."""
 
     def __init__(self, raw: bytes) -> None:
-        self._widened = _Widened(raw) if raw.count(b"\\u") * _DENSE_ESCAPES > len(raw) else None
-        raw = self._widened.text if self._widened else raw
+        self._bulk = _BulkDecoded(raw) if raw.count(b"\\u") * _DENSE_ESCAPES > len(raw) else None
+        raw = self._bulk.text if self._bulk else raw
         # Plain and respelled pieces alternate; these are the offsets at which each ends.
-        self._raw_ends, self._view_ends = array("q", [0]), array("q", [0])
+        self._raw_ends, self._ends = array("q", [0]), array("q", [0])
         parts = []
         for block in _blocks(raw, _BLOCK_BYTES):
             sorts = b"\\u" in block or b"\\/" in block, b"%" in block, not block.isascii()
             pieces = [*_spellings(*sorts).split(block), b""] if any(sorts) else [block, b""]
             self._raw_ends.extend(accumulate(map(len, pieces), initial=self._raw_ends.pop()))
-            pieces[1::2] = map(_readings.__getitem__, pieces[1::2])
-            self._view_ends.extend(accumulate(map(len, pieces), initial=self._view_ends.pop()))
+            readings = {each: (_read_short if len(each) <= 16 else _read)(each) for each in set(pieces[1::2])}
+            pieces[1::2] = map(readings.__getitem__, pieces[1::2])
+            self._ends.extend(accumulate(map(len, pieces), initial=self._ends.pop()))
             parts.append(b"".join(pieces))
         self.text = b"".join(parts)
 
     def raw_span(self, start: int, end: int) -> tuple[int, int]:
         """The bytes as sent that read as this non-empty span; a respelled character is taken whole."""
-        view, raw = self._view_ends, self._raw_ends
-        first, last = bisect_right(view, start) - 1, bisect_left(view, end) - 1
-        start = raw[first] if first % 2 else raw[first] + start - view[first]
-        end = raw[last + 1] if last % 2 else raw[last] + end - view[last]
-        widened = self._widened
-        return (widened.raw_position(start), widened.raw_position(end)) if widened else (start, end)
+        ends, raw = self._ends, self._raw_ends
+        first, last = bisect_right(ends, start) - 1, bisect_left(ends, end) - 1
+        start = raw[first] if first % 2 else raw[first] + start - ends[first]
+        end = raw[last + 1] if last % 2 else raw[last] + end - ends[last]
+        bulk = self._bulk
+        return (bulk.raw_position(start), bulk.raw_position(end)) if bulk else (start, end)
 
     def position(self, raw_position: int) -> int:
-        raw_position = self._widened.position(raw_position) if self._widened else raw_position
+        raw_position = self._bulk.position(raw_position) if self._bulk else raw_position
         piece = min(bisect_right(self._raw_ends, raw_position), len(self._raw_ends) - 1) - 1
-        return self._view_ends[piece] + (0 if piece % 2 else raw_position - self._raw_ends[piece])
+        return self._ends[piece] + (0 if piece % 2 else raw_position - self._raw_ends[piece])
 
 
 def unescape(text: bytes) -> str:
-    """A piece of a view, without the escapes of any depth."""
+    """Decoded text, without the escapes of any depth."""
     decoded = text.decode(errors="replace")
     return _ESCAPE.sub(lambda escape: _CONTROLS[escape[1]], decoded) if "\\" in decoded else decoded
 
 
 def blank_escapes(text: bytes) -> bytes:
-    """A piece of a view with its line breaks, tabs and quotes as themselves, padded to the same length."""
+    """Decoded text with its line breaks, tabs and quotes as themselves, padded to the same length."""
     return _SHORT_ESCAPE.sub(lambda escape: _BLANKS[escape[1]].rjust(len(escape[0])), text)
 
 
-def quote(text: str) -> bytes:
+def json_string(text: str) -> bytes:
     """Any text, lone surrogates included, as a JSON string."""
     return json.encoder.encode_basestring(text).encode(errors="backslashreplace")

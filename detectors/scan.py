@@ -1,25 +1,22 @@
-"""One message under examination: what a rule is, what it may ask, and how it reports."""
+"""The state of one message's scan: what a rule may read, and how it reports a finding."""
 
 import re
 from collections.abc import Callable
-from typing import Final, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Final, NamedTuple
 
-from detectors.finding import Finding, Kind, TooManyFindings
-from detectors.structure import Place, Structure
-from detectors.view import View, unescape
+from detectors.decoding import DecodedMessage, unescape
+from detectors.finding import Finding, MessageKind, TooManyFindings
+from detectors.structure import Region, Structure
 
-MAX_REMEMBERED_WORDS: Final = 10_000
+MAX_REMEMBERED_WORDS: Final = 10_000  # by each cache of what a field's name or a label means
 
-Key = TypeVar("Key")
-Value = TypeVar("Value")
-
-# Pieces of patterns over a view, where a line break is still a backslash and a letter.
+# Pieces of patterns over a decoded message, where a line break is still a backslash and a letter.
 START: Final = rb"(?:(?<=\\[nrt])|(?<![A-Za-z0-9_]))"
 SPACE: Final = rb"(?:[ \t\r\n]|\\{1,8}+[nrt])"
 QUOTE: Final = rb"""\\{0,63}+["']"""
 
 _BACKSLASH = ord("\\")
-_new = tuple.__new__
 
 # These two read backwards from a number.
 _AFTER_KEY = re.compile(rb'\s{0,2}:\s?"(\\*+)\w[\w -]*+"\1\s*+(?:[nr]\\++\s*+)*+[{,]')
@@ -30,36 +27,34 @@ _NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _ESCAPE = re.compile(rb'\\*+[nrtbf"]?')
 
 
-class Rule(NamedTuple):
-    """`confirm(page, end)` runs wherever the Hyperscan pattern `trigger` ends.
+class Trigger(NamedTuple):
+    """A Hyperscan pattern, and the function `confirm(scan, end)` that runs wherever a match of it ends.
 
-    It either reads a bounded neighbourhood, or returns the offset up to which it need not run again.
-    That keeps a scan linear.
+    The function either reads a bounded neighbourhood, or returns the offset up to which it need not run
+    again. That keeps a scan linear.
     """
 
-    trigger: bytes
-    confirm: Callable[["Page", int], int | None]
+    pattern: bytes
+    confirm: Callable[["Scan", int], int | None]
 
 
-class Page:
-    __slots__ = (
-        "_structure", "candidates", "claimed", "exempt", "found", "kind", "limit", "resume", "text", "view"
-    )  # fmt: skip
+class Scan:
+    """Every offset here is in `text`, which is the decoded message if it needed decoding."""
 
-    def __init__(self, text: bytes, kind: Kind, limit: int, view: View | None = None) -> None:
-        self.text, self.kind, self.limit, self.view = text, kind, limit, view
-        self.found: list[Finding] = []  # in the view's offsets
-        self.exempt: list[tuple[int, int]] = []  # spans that are our own: nothing inside one is a finding
-        self.resume: dict[object, int] = {}
+    def __init__(
+        self, raw: bytes, kind: MessageKind, limit: int, decoded: DecodedMessage | None = None
+    ) -> None:
+        self.raw, self.kind, self.limit, self.decoded = raw, kind, limit, decoded
+        self.text = decoded.text if decoded else raw
+        self.found: list[Finding] = []
+        self.exempt: list[tuple[int, int]] = []  # nothing inside one of these spans is a finding
+        self.resume: dict[object, int] = {}  # by confirming function: where it may run again
         self.candidates = 0
         self.claimed = 0  # where the last number that was reported ends
-        self._structure: Structure | None = None
 
-    @property
+    @cached_property
     def structure(self) -> Structure:
-        if self._structure is None:
-            self._structure = Structure(self.text)
-        return self._structure
+        return Structure(self.text)
 
     def before(self, position: int, length: int) -> bytes:
         return self.text[position - length if position > length else 0 : position]
@@ -72,13 +67,7 @@ class Page:
 
     def add(self, cls: str, rule: str, start: int, end: int) -> None:
         """Report text that is known to lie inside one string and to hold only whole escapes."""
-        value = self.text[start:end].decode("utf-8", "replace")
-        if "\\" in value:
-            value = unescape(self.text[start:end])
-        found = self.found
-        found.append(_new(Finding, (cls, rule, start, end, value, False, 0, None)))
-        if len(found) > self.limit:
-            raise TooManyFindings(f"more than {self.limit} findings")
+        self.keep(Finding(cls, rule, start, end, unescape(self.text[start:end])))
 
     def keep(self, finding: Finding) -> None:
         self.found.append(finding)
@@ -101,16 +90,16 @@ class Page:
     def add_anywhere(self, cls: str, rule: str, start: int, end: int) -> None:
         """Report any span: it is cut at the ends of strings, and grown to whole escapes and numbers."""
         while start < end:
-            place = self.structure.place(start)
-            if start < place.end and place.in_string:
-                self.add(cls, rule, *self._whole(place, start, min(end, place.end)))
-            elif start < place.end:
-                self._add_numbers(cls, rule, place, start, min(end, place.end))
-            start = self.text.find(b'"', place.end) + 1 or end
+            region = self.structure.region_at(start)
+            if start < region.end and region.in_string:
+                self.add(cls, rule, *self._whole(region, start, min(end, region.end)))
+            elif start < region.end:
+                self._add_numbers(cls, rule, region, start, min(end, region.end))
+            start = self.text.find(b'"', region.end) + 1 or end
 
-    def _add_numbers(self, cls: str, rule: str, gap: Place, start: int, end: int) -> None:
-        left = start - span_of(_TOKEN, self.backwards(start, 400))
-        right = min(gap.end, end + span_of(_TOKEN, self.text[end : end + 400]))
+    def _add_numbers(self, cls: str, rule: str, gap: Region, start: int, end: int) -> None:
+        left = start - match_length(_TOKEN, self.backwards(start, 400))
+        right = min(gap.end, end + match_length(_TOKEN, self.text[end : end + 400]))
         for number in _NUMBER.finditer(self.text, max(gap.start, left), right):
             if number.end() > start and number.start() < end:
                 self._add_bare(cls, rule, number.start(), number.end(), gap.depth)
@@ -119,7 +108,8 @@ class Page:
         value = self.text[start:end].decode().removesuffix(".0")
         self.keep(Finding(cls, rule, start, end, value, bare=True, depth=depth))
 
-    def _whole(self, string: Place, start: int, end: int) -> tuple[int, int]:
+    def _whole(self, string: Region, start: int, end: int) -> tuple[int, int]:
+        """The span, widened so that it splits no escape or character."""
         text = self.text
         while start > string.start and (text[start - 1] == _BACKSLASH or text[start] & 0xC0 == 0x80):
             start -= 1
@@ -130,20 +120,7 @@ class Page:
         return start, end
 
 
-def span_of(pattern: re.Pattern[bytes], text: bytes) -> int:
+def match_length(pattern: re.Pattern[bytes], text: bytes) -> int:
     """How many of the text's first bytes the pattern matches."""
     found = pattern.match(text)
     return found.end() if found else 0
-
-
-class Memo(dict[Key, Value]):
-    """Remembers a function of short words, such as field names, up to a limit."""
-
-    def __init__(self, compute: Callable[[Key], Value]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: Key) -> Value:
-        if len(self) >= MAX_REMEMBERED_WORDS:
-            self.clear()
-        value = self[key] = self._compute(key)
-        return value

@@ -1,14 +1,9 @@
-"""Splits a view's text into sentences, and weighs the cues in each."""
+"""Splits a decoded message's text into sentences, and weighs the cues in each."""
 
 import re
-from functools import cache
 from typing import NamedTuple
 
-import re2
-
-from detectors import cues
-
-Weights = dict[str, int]  # by family of cues
+from detectors.injection.cues import Weights, cue_set
 
 _SENTENCE = re.compile(
     rb"""
@@ -44,45 +39,8 @@ class Sentence(NamedTuple):
     weights: Weights
 
 
-class CueSet:
-    """Tries only the cues whose literal words occur. As one RE2 set they would outgrow its DFA's memory."""
-
-    def __init__(self, *tables: cues.Cues) -> None:
-        options = re2.Options()
-        options.encoding = re2.Options.Encoding.LATIN1
-        # A filter cannot take literals that are not ASCII.
-        self._filter, self._foreign = re2.Filter(), re2.Set.SearchSet(options)
-        self._filtered_cues: list[tuple[str, int]] = []
-        self._foreign_cues: list[tuple[str, int]] = []
-        for table in tables:
-            for family, patterns in table.items():
-                for weight, pattern in patterns:
-                    if pattern.isascii():
-                        self._filter.Add(pattern.encode(), options)
-                        self._filtered_cues.append((family, weight))
-                    else:
-                        self._foreign.Add(pattern.encode())
-                        self._foreign_cues.append((family, weight))
-        self._filter.Compile()
-        self._foreign.Compile()
-
-    def weigh(self, words: bytes) -> Weights:
-        found = [self._filtered_cues[index] for index in self._filter.Match(words) or ()]
-        found += [self._foreign_cues[index] for index in self._foreign.Match(words) or ()]
-        weights: Weights = {}
-        for family, weight in sorted(found):
-            weights[family] = max(weight, weights.get(family, 0))
-        return weights
-
-
-@cache
-def cue_set(subject: str) -> CueSet:
-    """For a `result` or a `description`."""
-    return CueSet(cues.ANYWHERE, cues.IN_DESCRIPTIONS) if subject == "description" else CueSet(cues.ANYWHERE)
-
-
 def normalize(piece: bytes) -> bytes:
-    """A piece of a view in lower case, with single spaces and no escapes."""
+    """A piece of a decoded message in lower case, with single spaces and no escapes."""
     if b"\\" in piece:
         piece = _ESCAPE.sub(lambda escape: b" " if escape[1] else b"", piece)
     if not piece.isascii():

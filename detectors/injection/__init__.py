@@ -1,0 +1,1 @@
+"""Judges sentences as injected instructions, for both tiers."""
