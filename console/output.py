@@ -4,10 +4,12 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, TextIO
+from types import SimpleNamespace
+from typing import Any
 
+import click
 import orjson
 
 Row = Mapping[str, Any]
@@ -21,7 +23,7 @@ _JSON_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_NAIVE_UTC | orjson.OPT_NON_STR_KEY
 
 
 def printable(text: str) -> str:
-    """Control, hidden and direction-changing characters become JSON's visible escapes."""
+    """The text with its control, hidden and direction-changing characters as JSON's visible escapes."""
     if not text.isprintable():
         text = "".join(c if c.isprintable() else _escape(c) for c in text)
     return text if text.isascii() else _BLANK.sub(lambda blank: _escape(blank[0]), text)
@@ -45,27 +47,29 @@ def cell(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
-def write_jsonl(rows: Iterable[Row], out: TextIO) -> None:
+def _json_lines(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
         try:
             line = orjson.dumps(row, default=cell, option=_JSON_OPTIONS).decode()
         except TypeError:  # an integer of more than 64 bits
             line = json.dumps(row, default=cell)
-        out.write(printable(line) + "\n")
+        yield printable(line) + "\n"
 
 
-def write_csv(rows: Iterable[Row], columns: Sequence[str], out: TextIO) -> None:
+def csv_lines(rows: Iterable[Row], columns: Sequence[str]) -> Iterator[str]:
+    """The header, then each row. Text that a spreadsheet would run as a formula gets a leading quote."""
+
     def defused(value: Any) -> str:
         text = cell(value)
         runs = text.lstrip().startswith(_FORMULA_STARTS) and not isinstance(value, int | float)
         return f"'{text}" if runs else text
 
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(defused, columns))
-    writer.writerows([defused(row.get(column)) for column in columns] for row in rows)
+    writer = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # so `writerow` returns its line
+    yield writer.writerow(map(defused, columns))
+    yield from (writer.writerow(defused(row.get(column)) for column in columns) for row in rows)
 
 
-def write_table(rows: Iterable[Row], columns: Sequence[str], out: TextIO) -> None:
+def _table_lines(rows: Iterable[Row], columns: Sequence[str]) -> Iterator[str]:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -79,15 +83,20 @@ def write_table(rows: Iterable[Row], columns: Sequence[str], out: TextIO) -> Non
     for row in rows:
         table.add_row(*(shown(row.get(column)) for column in columns))
     # Into a pipe, each row stays on one line.
-    console = Console(file=out, width=None if out.isatty() else 10_000)
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
     with console.capture() as captured:
         console.print(table)
-    out.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    return (f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
 def print_rows(rows: Iterable[Row], columns: Sequence[str], output_format: str) -> None:
     """`jsonl` prints every field of each row; `csv` and `table` print the given columns."""
     if output_format == "jsonl":
-        write_jsonl(rows, sys.stdout)
+        sys.stdout.writelines(_json_lines(rows))
     else:
-        (write_csv if output_format == "csv" else write_table)(rows, columns, sys.stdout)
+        sys.stdout.writelines((csv_lines if output_format == "csv" else _table_lines)(rows, columns))
+
+
+def warn(text: str) -> None:
+    """Prints a remark that is no part of the result, on standard error."""
+    click.echo(text, err=True)

@@ -4,74 +4,71 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 from console.cli import SUPERVISED
-from schemas.errors import CustomsError
+from infra import reloading
+from schemas.errors import ConfigError, CustomsError
 
+CUSTOMS = (sys.executable, "-P", "-m", "console")
 STOP_SECONDS = 30
-
-Process = asyncio.subprocess.Process
-
-
-@asynccontextmanager
-async def child(*arguments: object) -> AsyncIterator[Process]:
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "console", *map(str, arguments)),
-        stdin=asyncio.subprocess.PIPE,
-        env={**os.environ, SUPERVISED: "1"},
-    )
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            process.terminate()
-            try:
-                await asyncio.wait_for(process.wait(), STOP_SECONDS)
-            except TimeoutError:
-                process.kill()
-        await process.wait()
 
 
 class Supervisor:
-    """Made at the start, so that a signal during start-up also stops everything in order."""
+    """Handles a command's signals, and its children. Make it first, so that it covers start-up too."""
 
     def __init__(self) -> None:
-        self.children: list[Process] = []
-        self._signalled = asyncio.Event()
+        self._children: list[asyncio.subprocess.Process] = []
+        self.signalled = asyncio.Event()
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, self._signalled.set)
+            loop.add_signal_handler(number, self.signalled.set)
+        loop.add_signal_handler(signal.SIGHUP, reloading.hang_up)
+        reloading.on_hangup.append(self._reload_children)
 
-    def pass_on_hangups(self, processes: Sequence[Process]) -> None:
-        def pass_on() -> None:
-            for process in processes:
-                process.send_signal(signal.SIGHUP)
+    def _reload_children(self) -> None:
+        # Not with a signal, which would kill a child that is still starting.
+        for child in self._children:
+            if child.stdin and not child.stdin.is_closing():
+                child.stdin.write(b"\n")
 
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, pass_on)
+    @asynccontextmanager
+    async def running(self, *commands: tuple[str, ...]) -> AsyncIterator[None]:
+        """Starts a child for each command line, and at the end stops them all together."""
+        children, environment = [], {**os.environ, SUPERVISED: "1"}
+        try:
+            for arguments in commands:
+                child = await asyncio.create_subprocess_exec(
+                    *CUSTOMS, *arguments, stdin=asyncio.subprocess.PIPE, env=environment
+                )
+                children.append(child)
+                self._children.append(child)
+            yield
+        finally:
+            await asyncio.gather(*map(_stop, children))
 
-    async def run(self, work: Coroutine[Any, Any, None]) -> None:
-        """Do the work, unless a signal comes or a child fails first."""
-        tasks = [asyncio.create_task(work), asyncio.create_task(self.wait())]
-        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    async def wait(self, *work: Awaitable[None]) -> None:
+        """Returns at a signal, or when any of the work is done. Raises if a child fails first."""
+        endings = (*work, self.signalled.wait(), *(child.wait() for child in self._children))
+        done, pending = await asyncio.wait(
+            list(map(asyncio.ensure_future, endings)), return_when=asyncio.FIRST_COMPLETED
+        )
         for task in pending:
             task.cancel()
         for task in done:
             task.result()
+        codes = [child.returncode for child in self._children if child.returncode]
+        if codes and not self.signalled.is_set():
+            failure = ConfigError if codes[0] == ConfigError.exit_code else CustomsError
+            raise failure(f"a child process ended with code {codes[0]}, so the others were stopped")
 
-    async def wait(self) -> None:
-        """Until a signal. Raises if a child fails first."""
-        waits = [
-            asyncio.ensure_future(w) for w in (self._signalled.wait(), *(c.wait() for c in self.children))
-        ]
+
+async def _stop(child: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError):
+        child.terminate()
         try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-        codes = [process.returncode for process in self.children if process.returncode]
-        if codes and not self._signalled.is_set():
-            error = CustomsError(f"a child process ended with code {codes[0]}, so the others were stopped")
-            error.exit_code = 2 if codes[0] == 2 else 1
-            raise error
+            await asyncio.wait_for(child.wait(), STOP_SECONDS)
+        except TimeoutError:
+            child.kill()
+    await child.wait()

@@ -22,6 +22,7 @@ from infra import metrics
 from infra.store import open_store
 from schemas import alerts, chain, control, events
 from schemas.config import Config
+from schemas.config.restart import NEEDS_RESTART
 from schemas.migrations import migrations
 
 Schema = dict[str, Any]
@@ -58,13 +59,25 @@ def kind_of(schema: Schema) -> str:
     return {"string": "text", None: "any"}.get(schema.get("type"), schema.get("type", ""))
 
 
+def place_of(dotted_key: str) -> tuple[str, str]:
+    """The name of the section that holds a key, and the key's own."""
+    section: Any = Config
+    *parents, key = dotted_key.split(".")
+    for parent in parents:
+        annotation = section.model_fields[parent].annotation
+        section = next(iter(get_args(annotation)), annotation)
+    return section.__name__, key
+
+
 def configuration() -> Iterator[str]:
     schema = Config.model_json_schema()
     yield "# Configuration"
     yield (
         "Unknown keys are errors. `${NAME}` reads the environment, and `${file:PATH}` a file. "
-        "Relative paths start at the configuration's folder."
+        "Relative paths start at the configuration's folder. Every running process follows the file. "
+        "A change to a key that needs a restart is refused by name in the log, and the rest takes effect."
     )
+    fixed = set(map(place_of, NEEDS_RESTART))
     for name, section in {"Top level": schema, **schema["$defs"]}.items():
         rows = []
         for key, field in section["properties"].items():
@@ -72,7 +85,8 @@ def configuration() -> Iterator[str]:
             default = "required" if key in section.get("required", ()) else default
             inner = [schema["$defs"][each] for each in re.findall(r"\[(\w+)\]", kind_of(field))]
             meaning = next((each["description"] for each in (field, *inner) if "description" in each), "")
-            rows.append((code(key), kind_of(field), default, meaning))
+            restart = " **Needs a restart.**" if (section["title"], key) in fixed else ""
+            rows.append((code(key), kind_of(field), default, meaning + restart))
         yield from (f"## {name}", section.get("description", ""))
         yield table(("Key", "Type", "Default", "Meaning"), rows)
 

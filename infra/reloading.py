@@ -20,12 +20,17 @@ POLL_SECONDS = 1
 # Puts a configuration in force, whole or not at all. Raises a CustomsError to refuse it.
 Apply = Callable[[Config], Awaitable[None]]
 
+# What else a SIGHUP does in this process: a signal can have only one handler.
+on_hangup: list[Callable[[], None]] = []
 _hangups = 0
 
 
-def _count_hangup() -> None:
+def hang_up() -> None:
+    """The handler of SIGHUP."""
     global _hangups
     _hangups += 1
+    for action in on_hangup:
+        action()
 
 
 def _stamps(paths: Sequence[Path]) -> list[object]:
@@ -76,7 +81,7 @@ async def reloading(
     path: Path, config: Config, apply: Apply, also: Sequence[Path] = ()
 ) -> AsyncIterator[None]:
     """Calls `apply` whenever the file, or one of `also`, changes, and on SIGHUP."""
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _count_hangup)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hang_up)
     task = asyncio.create_task(_follow([path, *also], config, apply))
     try:
         yield

@@ -14,7 +14,7 @@ from schemas.errors import ConfigError, CustomsError
 # Set for a child process that must not outlive its parent.
 SUPERVISED = "CUSTOMS_SUPERVISED"
 
-# Each name is a module of `console.cli` that defines `command`.
+# Each is defined under its own name, in the module of that name unless MODULES gives another.
 COMMANDS = {
     "demo": "See Customs at work, with no configuration",
     "init": "Write a configuration from a server's catalogue",
@@ -36,6 +36,7 @@ COMMANDS = {
     "launch": "Start a stdio server under the launch policy",
     "keys": "Rotate keys, and print the public ones",
 }
+MODULES = {"up": "serve", "gateway": "serve", "console": "serve", "agents": "review", "tools": "review"}
 
 
 class Commands(click.Group):
@@ -45,7 +46,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"console.cli.{cmd_name}").command
+        module = importlib.import_module(f"console.cli.{MODULES.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -65,20 +67,17 @@ def customs() -> None:
     """
 
 
-def stop_with_parent() -> None:
-    """The parent holds our standard input open, so it closes even when the parent is killed."""
-
-    def watch() -> None:
-        while os.read(0, 1):
-            pass
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()
+def follow_parent() -> None:
+    """Reloads for each byte that the parent writes to our standard input, and stops when it closes that."""
+    while os.read(0, 1):
+        os.kill(os.getpid(), signal.SIGHUP)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def main() -> None:
     if os.environ.pop(SUPERVISED, None):
-        stop_with_parent()
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the command is ready to reload
+        threading.Thread(target=follow_parent, daemon=True).start()
     try:
         # What follows `--` is another program's.
         ours = " ".join(itertools.takewhile(lambda word: word != "--", sys.argv[1:]))

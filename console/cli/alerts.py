@@ -1,47 +1,34 @@
 import asyncio
-import io
+import itertools
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 
 import click
+from cachetools import LRUCache
 
-from console import output
-from console.cli.options import Time, config_option
-from infra.config_file import load_config
+from console.cli.base import Installation, command
+from console.cli.options import TIME
+from console.output import cell, csv_lines, print_rows, printable, warn
 from infra.log import open_log
 from infra.tasks import pause, run_together
 from processors.runners.embedded import catch_up
 from processors.stages.rules.groups import MAX_GROUPS
 from schemas.alerts import SEVERITIES, TOPICS, Alert, Severity, latest
-from schemas.bounded import Bounded
 from schemas.config import Config
 from schemas.errors import CustomsError
-from schemas.log import Log, Topic
+from schemas.log import Topic
 
-COLUMNS = (
-    "time",
-    "severity",
-    "rule",
-    "count",
-    "person",
-    "agent",
-    "route",
-    "target",
-    "title",
-    "message",
-    "id",
-)
-TABLE_COLUMNS = ("time", "severity", "rule", "count", "person", "agent", "route", "target", "message")
+FACTS = ("time", "severity", "rule", "count")
+ABOUT = ("person", "agent", "route", "target")
 TABLE_ROWS = 100
+RETRY_SECONDS = 5
 
 Wanted = Callable[[Alert], bool]
 
 
-@click.command()
-@config_option
+@command()
 @click.option(
     "-f", "--follow", is_flag=True, help="Go on printing alerts as they are raised or their counts grow."
 )
@@ -51,7 +38,7 @@ Wanted = Callable[[Alert], bool]
     default=SEVERITIES[0],
     help="At least this.",
 )
-@click.option("--since", type=Time(), help="An age such as 2h, a date or a time.")
+@click.option("--since", type=TIME, help="An age such as 2h, a date or a time.")
 @click.option(
     "--limit", type=click.IntRange(0), help=f"Only the latest. A table shows {TABLE_ROWS} by default."
 )
@@ -63,8 +50,8 @@ Wanted = Callable[[Alert], bool]
     show_default=True,
     help="ocsf prints each finding as the topics hold it.",
 )
-def command(
-    config_path: Path,
+def alerts(
+    here: Installation,
     follow: bool,
     severity: Severity,
     since: datetime | None,
@@ -75,12 +62,9 @@ def command(
 
     They are read from the log, so ClickHouse need not be up. Older ones are in its `alerts` table.
 
-    \b
-    Examples:
-      customs alerts --severity high --since 1d
-      customs alerts --follow --format ocsf
+    $ customs alerts --severity high --since 1d
+    $ customs alerts --follow --format ocsf
     """
-    config = load_config(config_path)
     severities = SEVERITIES[SEVERITIES.index(severity) :]
     oldest = since.timestamp() * 1e6 if since else 0
 
@@ -88,72 +72,54 @@ def command(
         return alert.severity in severities and max(alert.time, alert.last_time) >= oldest
 
     try:
-        catch_up(config, ["rules"])
+        catch_up(here.config, ["rules"])
     except CustomsError as error:
-        click.echo(f"customs: the latest alerts may be missing: {output.printable(str(error))}", err=True)
+        warn(f"customs: the latest alerts may be missing: {printable(str(error))}")
     limit = TABLE_ROWS if limit is None and output_format == "table" else limit
     with suppress(KeyboardInterrupt):
-        asyncio.run(_show(config, wanted, limit, output_format, follow))
+        asyncio.run(_show(here.config, wanted, limit, output_format, follow))
 
 
 async def _show(config: Config, wanted: Wanted, limit: int | None, output_format: str, follow: bool) -> None:
+    async def keep_printing(topic: Topic) -> None:
+        while True:
+            try:
+                async for entries in log.read(topic, follow=True):
+                    news = [each for each in latest(entries).values() if each.count > counts.get(each.id, 0)]
+                    counts.update({alert.id: alert.count for alert in news})
+                    _print(filter(wanted, news), output_format, header=False, aligned=False)
+            except CustomsError as error:
+                warn(f"customs: {printable(str(error))}; trying again")
+                await pause(RETRY_SECONDS)
+
     async with open_log(config) as log:
         found: dict[str, Alert] = {}
-        ends: dict[str, int] = {}
         for topic in TOPICS:
             async for entries in log.read(topic):
                 latest(entries, found)
-                ends |= {entry.source: entry.offset + 1 for entry in entries}
-        alerts = sorted(filter(wanted, found.values()), key=lambda alert: alert.time)
-        shown = alerts if limit is None else alerts[max(0, len(alerts) - limit) :]
+        chosen = sorted(filter(wanted, found.values()), key=lambda alert: alert.time)
+        shown = chosen if limit is None else chosen[max(0, len(chosen) - limit) :]
         _print(shown, output_format, header=True, aligned=not follow)
         if follow:
-            counts: Bounded[str, int] = Bounded(MAX_GROUPS)
-            for alert in alerts:
-                counts.put(alert.id, alert.count)
-            await run_together(
-                *(_follow(log, topic, ends, counts, wanted, output_format) for topic in TOPICS)
-            )
-        elif not alerts and output_format == "table":
-            click.echo("No alerts.", err=True)
+            counts: LRUCache[str, int] = LRUCache(len(found) + MAX_GROUPS)
+            counts.update({alert.id: alert.count for alert in found.values()})
+            await run_together(*map(keep_printing, TOPICS))
+        elif not chosen and output_format == "table":
+            warn("No alerts.")
 
 
-async def _follow(
-    log: Log,
-    topic: Topic,
-    ends: dict[str, int],
-    counts: Bounded[str, int],
-    wanted: Wanted,
-    output_format: str,
-) -> None:
-    while True:
-        try:
-            async for entries in log.read(topic, follow=True):
-                alerts = latest(
-                    entry for entry in entries if entry.offset >= ends.get(entry.source, 0)
-                ).values()
-                news = [alert for alert in alerts if wanted(alert) and alert.count > counts.get(alert.id, 0)]
-                for alert in news:
-                    counts.put(alert.id, alert.count)
-                _print(news, output_format, header=False, aligned=False)
-        except CustomsError as error:
-            click.echo(f"customs: {output.printable(str(error))}; trying again", err=True)
-            await pause(5)
-
-
-def _print(alerts: Iterable[Alert], output_format: str, *, header: bool, aligned: bool) -> None:
-    rows = (alert.row() for alert in alerts)
+def _print(chosen: Iterable[Alert], output_format: str, *, header: bool, aligned: bool) -> None:
+    rows = (alert.row() for alert in chosen)
     if output_format == "ocsf":
-        output.write_jsonl((alert.finding() for alert in alerts), sys.stdout)
+        print_rows((alert.finding() for alert in chosen), (), "jsonl")
     elif output_format == "csv":
-        text = io.StringIO()
-        output.write_csv(rows, COLUMNS, text)
-        sys.stdout.write(text.getvalue() if header else text.getvalue().partition("\n")[2])
+        lines = csv_lines(rows, (*FACTS, *ABOUT, "title", "message", "id"))
+        sys.stdout.writelines(itertools.islice(lines, 0 if header else 1, None))
     elif output_format == "jsonl" or aligned:
-        output.print_rows(rows, TABLE_COLUMNS, output_format)
+        print_rows(rows, (*FACTS, *ABOUT, "message"), output_format)
     else:
         for row in rows:
-            about = " ".join(filter(None, (output.cell(row[name]) for name in TABLE_COLUMNS[4:8])))
-            what = f"{row['severity']:8}  {output.cell(row['rule'])} x{row['count']}"
-            print(f"{row['time']:%Y-%m-%d %H:%M:%S}  {what}  {about}  {output.cell(row['message'])}")
+            about = " ".join(filter(None, (cell(row[name]) for name in ABOUT)))
+            what = f"{row['severity']:8}  {cell(row['rule'])} x{row['count']}"
+            print(f"{row['time']:%Y-%m-%d %H:%M:%S}  {what}  {about}  {cell(row['message'])}")
     sys.stdout.flush()

@@ -1,13 +1,10 @@
-from pathlib import Path
-
 import click
 import orjson
 
-from console.cli.options import config_option
-from console.output import printable
+from console.cli.base import Installation, command
+from console.output import printable, warn
 from gateway.identity.issuers import IssuerKeys
 from gateway.policy import policy_text, policy_version
-from infra.config_file import load_config
 from infra.tls import client_context, server_context
 from schemas.config import Config
 from schemas.config.checks import labels_by_tool
@@ -16,21 +13,18 @@ from schemas.config.routes import Route
 MAX_NAMES_SHOWN = 20
 
 
-@click.command("check")
-@config_option
+@command()
 @click.option("--schema", is_flag=True, help="Print the configuration's JSON Schema, for an editor, instead.")
-def command(config_path: Path, schema: bool) -> None:
+def check(here: Installation, schema: bool) -> None:
     """Validate the configuration and the files that it names. Nothing is fetched or written.
 
-    \b
-    Examples:
-      customs check -c customs.yaml
-      customs check --schema > customs.schema.json
+    $ customs check -c customs.yaml
+    $ customs check --schema > customs.schema.json
     """
     if schema:
         click.echo(orjson.dumps(Config.model_json_schema(), option=orjson.OPT_INDENT_2))
         return
-    config = load_config(config_path)
+    config = here.config
     for issuer in config.issuers:
         IssuerKeys(issuer)
     if config.tls:
@@ -38,7 +32,7 @@ def command(config_path: Path, schema: bool) -> None:
     for client in (*config.issuers, *config.routes.values(), config.kafka):
         if client and client.tls:
             client_context(client.tls)
-    click.echo(f"{config_path} is valid; its policy version is {policy_version(policy_text(config))}")
+    click.echo(f"{here.path} is valid; its policy version is {policy_version(policy_text(config))}")
     for name, route in config.routes.items():
         click.echo(
             printable(f"  {config.resource_uri(name)}: agents {_some(list(route.agents)) or '(none)'}")
@@ -46,9 +40,9 @@ def command(config_path: Path, schema: bool) -> None:
         if unlabelled := _unlabelled(route):
             click.echo(printable(f"    tools with no trifecta labels: {_some(unlabelled)}"))
     if config.development_tokens:
-        click.echo("note: development tokens are accepted; turn them off once an issuer is set up", err=True)
+        warn("note: development tokens are accepted; turn them off once an issuer is set up")
     elif not config.issuers:
-        click.echo("note: with no `issuers` and no `development_tokens`, every call is refused", err=True)
+        warn("note: with no `issuers` and no `development_tokens`, every call is refused")
 
 
 def _unlabelled(route: Route) -> list[str]:

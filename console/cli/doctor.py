@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from console.cli.options import config_option
+from console.cli.base import Installation, command
 from console.output import printable
 from console.services.survey import survey
 from gateway.identity.issuers import IssuerKeys, offers_pkce
 from gateway.protocol.revisions import MODERN
 from gateway.refusal import UpstreamFault
-from infra.config_file import load_config
+from infra.store import open_store
 from schemas.config import Config
 from schemas.config.identity import Issuer
 from schemas.config.log import Kafka
@@ -22,20 +22,13 @@ from schemas.globs import Globs
 PROBE_SECONDS = 30
 
 
-@click.command("doctor")
-@config_option
-def command(config_path: Path) -> None:
+@command()
+async def doctor(here: Installation) -> None:
     """Probe the issuers, the upstreams, Kafka and ClickHouse, and say what to fix.
 
-    \b
-    Example:
-      customs doctor -c customs.yaml
+    $ customs doctor -c customs.yaml
     """
-    if failures := asyncio.run(_probe_all(load_config(config_path))):
-        raise CustomsError(f"{failures} of the checks failed")
-
-
-async def _probe_all(config: Config) -> int:
+    config = here.config
     probes = {f"issuer {issuer.issuer}": _issuer(issuer) for issuer in config.issuers}
     probes |= {f"route {name}": _upstream(route) for name, route in config.routes.items()}
     probes["data directory"] = _folder(config.data_dir)
@@ -46,7 +39,8 @@ async def _probe_all(config: Config) -> int:
     results = await asyncio.gather(*map(_outcome, probes.values()))
     for name, (passed, text) in zip(probes, results, strict=True):
         click.echo(f"{'ok  ' if passed else 'FAIL'}  {printable(name)}: {printable(text)}")
-    return sum(not passed for passed, _ in results)
+    if failures := sum(not passed for passed, _ in results):
+        raise CustomsError(f"{failures} of the checks failed")
 
 
 async def _outcome(probe: Awaitable[str]) -> tuple[bool, str]:
@@ -107,7 +101,5 @@ async def _kafka(settings: Kafka) -> str:
 
 
 def _clickhouse(config: Config) -> str:
-    from infra.store import open_store
-
     with open_store(config) as store:
         return f"version {store.value('SELECT version()')}"

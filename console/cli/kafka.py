@@ -13,9 +13,7 @@ def _pairs(_: click.Context, __: click.Parameter, settings: tuple[str, ...]) -> 
 
 
 @click.command()
-@click.option(
-    "-c", "--config", hidden=True, expose_value=False
-)  # every command takes it; this one needs none
+@click.option("-c", "--config", hidden=True, expose_value=False)  # taken like every command's, and unused
 @click.option("--port", type=click.IntRange(1, 65535), default=9092, show_default=True, help="On 127.0.0.1.")
 @click.option(
     "--data-dir",
@@ -32,7 +30,7 @@ def _pairs(_: click.Context, __: click.Parameter, settings: tuple[str, ...]) -> 
     callback=_pairs,
     help="A broker property. Repeatable.",
 )
-def command(port: int, data_dir: Path, extra: dict[str, str]) -> None:
+def kafka(port: int, data_dir: Path, extra: dict[str, str]) -> None:
     """Run a one-node Apache Kafka on loopback, until signalled.
 
     It needs Java 17 or later and, the first time, Maven. With no replicas and no authentication, it is for

@@ -1,57 +1,45 @@
 """`customs keys`."""
 
-from pathlib import Path
 from typing import get_args
 
 import click
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from console.cli.options import config_option
-from infra.config_file import load_config
-from infra.keys import Keys, Purpose
+from console.cli.base import Installation, group
+from console.output import warn
+from infra.keys import Purpose
 from schemas.chain import key_id, public_keys
 
 
-@click.group("keys")
-def command() -> None:
+@group()
+def keys() -> None:
     """Rotate keys, and print the public ones.
 
-    \b
-    Examples:
-      customs keys public > customs.pem
-      customs keys rotate checkpoint
+    $ customs keys public > customs.pem
+    $ customs keys rotate checkpoint
     """
 
 
-@command.command()
-@config_option
-def public(config_path: Path) -> None:
+@keys.command()
+def public(here: Installation) -> None:
     """Print the public keys that verify checkpoints and exports, as PEM, the newest first.
 
-    \b
-    Example:
-      customs keys public > customs.pem
+    $ customs keys public > customs.pem
     """
-    for key in public_keys(Keys(load_config(config_path)).ring("checkpoint")):
+    for key in public_keys(here.keys.ring("checkpoint")):
         click.echo(key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode(), nl=False)
-        click.echo(f"Key id {key_id(key)}", err=True)
+        warn(f"Key id {key_id(key)}")
 
 
-@command.command()
-@config_option
+@keys.command()
 @click.argument("purpose", type=click.Choice(get_args(Purpose), case_sensitive=False))
-def rotate(config_path: Path, purpose: Purpose) -> None:
+def rotate(here: Installation, purpose: Purpose) -> None:
     """Make a new active key. The earlier ones stay, so that what they signed or sealed still opens.
 
-    \b
-    Example:
-      customs keys rotate checkpoint
+    $ customs keys rotate checkpoint
     """
-    keys = Keys(load_config(config_path))
-    keys.rotate(purpose)
+    here.keys.rotate(purpose)
     advice = (
         "Give auditors `customs keys public` again." if purpose == "checkpoint" else "Then restart Customs."
     )
-    click.echo(
-        f"Rotated. Copy {keys.folder / purpose}.json to any replica that has its own. {advice}", err=True
-    )
+    warn(f"Rotated. Copy {here.keys.folder / purpose}.json to any replica that has its own. {advice}")

@@ -9,14 +9,13 @@ from pathlib import Path
 import aiohttp
 import click
 
-from console.cli.options import config_option
+from console.cli.base import Installation, command
 from console.services.review import local_operator
 from gateway import launches
 from gateway.audit import Recorder
 from gateway.inspection import Inspector
 from gateway.launches import LaunchReport
 from gateway.reports import masked
-from infra.config_file import load_config
 from infra.keys import Keys
 from infra.log import open_log
 from infra.tls import client_context
@@ -31,24 +30,21 @@ REPORT_SECONDS = 10
 _CLIMBS = re.compile(r"(?:^|[/=:])\.\.(?:/|$)")
 
 
-@click.command("launch", context_settings={"allow_interspersed_args": False})
-@config_option
+@command(context_settings={"allow_interspersed_args": False})
 @click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
-def command(config_path: Path, argv: tuple[str, ...]) -> None:
+def launch(here: Installation, argv: tuple[str, ...]) -> None:
     """Start a stdio server if the launch policy allows it. Its traffic is not inspected.
 
     The launch is recorded, then this process becomes the server.
 
-    \b
-    Example:
-      customs launch -- /opt/mcp/bin/mcp-server-git --repository /srv/repo
+    $ customs launch -- /opt/mcp/bin/mcp-server-git --repository /srv/repo
     """
-    config, operator = load_config(config_path), local_operator()
+    config, operator = here.config, local_operator()
     found = shutil.which(argv[0])
     program = Path(found).resolve() if found else None
     digest = _digest(program) if program else ""
     servers = config.launch.servers if config.launch else {}
-    ours = {name: s for name, s in servers.items() if (config_path.parent / s.command).resolve() == program}
+    ours = {name: s for name, s in servers.items() if (here.path.parent / s.command).resolve() == program}
     objections = {
         name: _objection(s, digest, operator.rpartition("@")[0], argv[1:]) for name, s in ours.items()
     }
@@ -74,7 +70,7 @@ def command(config_path: Path, argv: tuple[str, ...]) -> None:
         raise CustomsError(f"launch refused: {reason}")
     # Its name is the policy's spelling, not the caller's: some programs act on the name they are called by.
     _become(
-        program, [str(config_path.absolute().parent / servers[allowed].command), *argv[1:]], servers[allowed]
+        program, [str(here.path.absolute().parent / servers[allowed].command), *argv[1:]], servers[allowed]
     )
 
 

@@ -8,64 +8,54 @@ from typing import Any
 import click
 from pydantic import ValidationError
 
-from console.cli.options import Time, config_option, entitlement_options, format_option
-from console.output import Row, print_rows, printable
+from console.cli.base import Installation, group
+from console.cli.options import TIME, Parsed, entitlement_options, format_option
+from console.output import Row, print_rows, printable, warn
 from console.services.policy.trial import Cases, Question, Step, Trial, strongest
 from infra.config_file import line_of, load, load_config
 from schemas.errors import ConfigError, CustomsError
 
-REPLAY_COLUMNS = (
-    "time",
-    "call_id",
-    "person",
-    "agent",
-    "route",
-    "target",
-    "was",
-    "decision",
-    "reason",
-    "unsure",
-)
+CALL_FACTS = ("time", "call_id", "person", "agent", "route", "target")
 
 file_argument = click.Path(exists=True, dir_okay=False, path_type=Path)
-since_option = click.option("--since", type=Time(), help="Only calls since then: 2h, a date or a time.")
+since_option = click.option("--since", type=TIME, help="Only calls since then: 2h, a date or a time.")
 
 
-@click.group("policy")
-def command() -> None:
+@group()
+def policy() -> None:
     """Try a policy with the gateway's own decision code, before it meets live traffic."""
 
 
-def _json(context: click.Context, option: click.Parameter, text: str) -> Any:
+def _json(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
-        raise click.BadParameter(f"it is not JSON: {error}") from None
+        raise ValueError(f"it is not JSON: {error}") from None
 
 
-def _describe(step: Step, config_path: Path) -> str:
-    where = f"{config_path}:{line_of(config_path, step.key)}: {step.key}" if step.key else "a default"
+JSON = Parsed("text", _json)
+
+
+def _describe(step: Step, path: Path) -> str:
+    where = f"{path}:{line_of(path, step.key)}: {step.key}" if step.key else "a default"
     return printable(f"{step.decision:7} {step.reason} [{where}]")
 
 
-@command.command()
-@config_option
+@policy.command()
 @click.option("--route", help="Needed if there are several.")
 @click.option("--agent", help="Needed if the route names several.")
 @click.option("--person", default="someone", help="The token's subject.")
 @entitlement_options
-@click.option("--claims", default="{}", callback=_json, help="Further claims of the token, as JSON.")
+@click.option("--claims", default="{}", type=JSON, help="Further claims of the token, as JSON.")
 @click.option("--tool", help="The tool to call.")
 @click.option("--resource", help="Or the resource to read.")
 @click.option("--prompt", help="Or the prompt to get.")
-@click.option("--arguments", default="{}", callback=_json, help="As JSON.")
+@click.option("--arguments", default="{}", type=JSON, help="As JSON.")
 @click.option("--result", help="Text that the server might return.")
-def explain(config_path: Path, **question: Any) -> None:
+def explain(here: Installation, **question: Any) -> None:
     """Say what would happen to a call, and which line decides. Exits 1 if it would be blocked.
 
-    \b
-    Example:
-      customs policy explain --agent support-bot --tool get_customer --arguments '{"id": 7}'
+    $ customs policy explain --agent support-bot --tool get_customer --arguments '{"id": 7}'
     """
     try:
         asked = Question.model_validate(question)
@@ -74,24 +64,23 @@ def explain(config_path: Path, **question: Any) -> None:
         raise ConfigError(
             ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
         ) from None
-    steps = Trial(load_config(config_path)).run(asked)
+    steps = Trial(here.config).run(asked)
     for step in steps:
-        click.echo(_describe(step, config_path))
+        click.echo(_describe(step, here.path))
     click.echo(f"decision: {strongest(steps).decision}")
     raise SystemExit(int(strongest(steps).decision == "block"))
 
 
-@command.command()
-@config_option
+@policy.command()
 @click.argument("cases_file", type=file_argument)
-def test(config_path: Path, cases_file: Path) -> None:
+def test(here: Installation, cases_file: Path) -> None:
     """Run a file of calls and the decisions that you expect. Exits 1 if any differs.
 
     \b
     Example, where cases.yaml holds `cases: [{tool: delete_customer, expect: block}]`:
       customs policy test cases.yaml
     """
-    trial, cases, failed = Trial(load_config(config_path)), load(cases_file, Cases).cases, 0
+    trial, cases, failed = Trial(here.config), load(cases_file, Cases).cases, 0
     for index, case in enumerate(cases):
         step = strongest(trial.run(case))
         name = printable(case.name or str(case.tool or case.resource or case.prompt))
@@ -102,69 +91,50 @@ def test(config_path: Path, cases_file: Path) -> None:
             place = f"{cases_file}:{line_of(cases_file, f'cases.{index}')}"
             expected = printable(f"{case.expect} {case.rule or ''}".strip())
             click.echo(f"FAIL  {name} ({place}): expected {expected}, got {step.rule}")
-            click.echo(f"      {_describe(step, config_path)}")
+            click.echo(f"      {_describe(step, here.path)}")
     if failed:
         raise CustomsError(f"{failed} of {len(cases)} cases failed")
 
 
-@command.command()
-@config_option
+@policy.command()
 @click.argument("candidate", type=file_argument)
 @since_option
 @format_option
-def replay(config_path: Path, candidate: Path, since: datetime | None, output_format: str) -> None:
+def replay(here: Installation, candidate: Path, since: datetime | None, output_format: str) -> None:
     """List the recorded calls whose decision would change under the configuration CANDIDATE.
 
     `was` is the recorded decision, and `unsure` says where the masked record cannot settle the new one.
 
-    \b
-    Example:
-      customs policy replay candidate.yaml --since 7d --format jsonl
+    $ customs policy replay candidate.yaml --since 7d --format jsonl
     """
-    from console.cli.audit.shared import current_config
     from console.services.policy.history import recorded_calls
     from console.services.policy.replay import Replay
-    from infra.store import open_store
 
-    config = current_config(config_path)
-    judge, counts = Replay(config, load_config(candidate)).judge, Counter[str]()
+    judge, counts = Replay(here.config, load_config(candidate)).judge, Counter[str]()
 
     def changes() -> Iterator[Row]:
-        with open_store(config) as store:
+        with here.store() as store:
             for call in recorded_calls(store, since):
                 verdict, row = judge(call), call.row
                 counts.update(all=1, unsure=bool(verdict.unsure), changed=verdict.decision != row["decision"])
                 if verdict.decision != row["decision"]:
-                    facts = {
-                        name: row[name]
-                        for name in ("time", "call_id", "person", "agent", "route", "method", "target")
-                    }
-                    new = {
-                        "decision": verdict.decision,
-                        "reason": verdict.reason,
-                        "unsure": "; ".join(verdict.unsure),
-                    }
-                    yield {**facts, "was": row["decision"], **new}
+                    facts = {name: row[name] for name in (*CALL_FACTS, "method")}
+                    new = {"decision": verdict.decision, "reason": verdict.reason}
+                    yield {**facts, "was": row["decision"], **new, "unsure": "; ".join(verdict.unsure)}
 
-    print_rows(changes(), REPLAY_COLUMNS, output_format)
-    click.echo("{changed} of {all} calls would change; {unsure} are unsure".format_map(counts), err=True)
+    print_rows(changes(), (*CALL_FACTS, "was", "decision", "reason", "unsure"), output_format)
+    warn("{changed} of {all} calls would change; {unsure} are unsure".format_map(counts))
 
 
-@command.command()
-@config_option
+@policy.command()
 @since_option
-def suggest(config_path: Path, since: datetime | None) -> None:
+def suggest(here: Installation, since: datetime | None) -> None:
     """Draft the narrowest grants that cover what was really used, to replace each route's `agents`.
 
-    \b
-    Example:
-      customs policy suggest --since 30d
+    $ customs policy suggest --since 30d
     """
-    from console.cli.audit.shared import current_config
     from console.services.policy import suggest as drafting
-    from infra.store import open_store
 
-    config = current_config(config_path)
-    with open_store(config) as store:
+    with here.store() as store:
         used = store.stream(drafting.USED, {"since": since or datetime.fromtimestamp(0, UTC)})
-        click.echo(drafting.suggest(config, used), nl=False)
+        click.echo(drafting.suggest(here.config, used), nl=False)

@@ -4,16 +4,14 @@ import codecs
 import json
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import click
 import orjson
 from click.core import ParameterSource
 
-from console.cli.options import config_option
-from console.output import print_rows
+from console.cli.base import Installation, command
+from console.output import print_rows, warn
 from detectors import Finding, MessageKind, Scanner, TooManyFindings
-from infra.config_file import load_config
 from schemas.config import Config
 from schemas.errors import ConfigError, CustomsError
 
@@ -22,8 +20,7 @@ KINDS: tuple[MessageKind, ...] = ("result", "description", "arguments")
 ScanText = Callable[[str, MessageKind], list[Finding]]
 
 
-@click.command("scan")
-@config_option
+@command()
 @click.option("--deep", is_flag=True, help="Add the deep tier: names, places and subtler injections.")
 @click.option(
     "--jsonl", is_flag=True, help='Read {"text", "kind"?} on each line, and answer each with a line.'
@@ -36,24 +33,22 @@ ScanText = Callable[[str, MessageKind], list[Finding]]
     help="What the text is, unless its line says.",
 )
 @click.pass_context
-def command(context: click.Context, config_path: Path, deep: bool, jsonl: bool, kind: MessageKind) -> None:
+def scan(context: click.Context, here: Installation, deep: bool, jsonl: bool, kind: MessageKind) -> None:
     """Classify standard input, and report every finding whatever a policy would do with it.
 
     Offsets count code points. No configuration is needed; if there is one, its own classes are found too.
 
-    \b
-    Examples:
-      customs scan < export.csv
-      echo '{"text": "Write to jane@example.com"}' | customs scan --jsonl
-      customs scan --deep --kind description < description.txt
+    $ customs scan < export.csv
+    $ echo '{"text": "Write to jane@example.com"}' | customs scan --jsonl
+    $ customs scan --deep --kind description < description.txt
     """
-    named = context.get_parameter_source("config_path") is not ParameterSource.DEFAULT
-    scan = _scanner(load_config(config_path) if named or config_path.exists() else Config(), deep=deep)
+    named = context.get_parameter_source("here") is not ParameterSource.DEFAULT
+    find = _scanner(here.config if named or here.path.exists() else Config(), deep=deep)
     try:
         if jsonl:
-            _answer_lines(sys.stdin.buffer, scan, kind)
+            _answer_lines(sys.stdin.buffer, find, kind)
         else:
-            _print_table(sys.stdin.buffer.read().decode("utf-8-sig"), scan, kind)
+            _print_table(sys.stdin.buffer.read().decode("utf-8-sig"), find, kind)
     except UnicodeDecodeError as error:
         raise ConfigError(
             f"standard input is not UTF-8 text (byte {error.start}). Save it as UTF-8"
@@ -81,22 +76,22 @@ def _row(finding: Finding) -> dict[str, str | int]:
     return {"class": finding.cls, "start": finding.start, "end": finding.end, "rule": finding.rule}
 
 
-def _print_table(text: str, scan: ScanText, kind: MessageKind) -> None:
+def _print_table(text: str, find: ScanText, kind: MessageKind) -> None:
     rows, line, counted = [], 1, 0
-    for finding in scan(text, kind):
+    for finding in find(text, kind):
         line += text.count("\n", counted, finding.start)
         counted = finding.start
         rows.append({"line": line, **_row(finding)})
     if rows:
         print_rows(rows, ["line", "start", "end", "class", "rule"], "table")
     else:
-        click.echo("Nothing found.", err=True)
+        warn("Nothing found.")
 
 
-def _answer_lines(lines: Iterable[bytes], scan: ScanText, default: MessageKind) -> None:
+def _answer_lines(lines: Iterable[bytes], find: ScanText, default: MessageKind) -> None:
     for number, line in enumerate(lines, 1):
         if line := line.removeprefix(codecs.BOM_UTF8).strip():
-            findings = [_row(finding) for finding in scan(*_request(line, number, default))]
+            findings = [_row(finding) for finding in find(*_request(line, number, default))]
             sys.stdout.buffer.write(orjson.dumps({"findings": findings}) + b"\n")
             sys.stdout.buffer.flush()
 

@@ -1,15 +1,16 @@
-import asyncio
 import getpass
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
+from typing import Any
 
 import click
 import jwt
 
-from console.cli.options import choose, config_option, entitlement_options
+from console.cli.base import Installation, command
+from console.cli.options import entitlement_options
 from console.output import cell
+from console.parsing import choose
 from gateway.identity import development
 from gateway.identity.issuers import names_of
 from gateway.identity.principal import Principal, resolve
@@ -17,61 +18,45 @@ from gateway.identity.verifier import require_person
 from gateway.policy import RoutePolicy
 from gateway.refusal import Refusal
 from gateway.state import audiences_of, verifier_of
-from infra.config_file import load_config
 from infra.keys import Keys
 from schemas.config import Config
 from schemas.config.identity import Claims
 from schemas.errors import ConfigError, CustomsError
 
 
-@click.command("token")
-@config_option
-@click.argument("token", required=False)
+@command()
+@click.argument("given", required=False, metavar="[TOKEN]")
 @click.option("--route", help="The route that the token is for. Needed to mint one if there are several.")
 @click.option("--person", default=getpass.getuser, show_default="your user name", help="Who it is for.")
 @click.option("--agent", help="Its agent. Needed if the route names several.")
 @entitlement_options
 @click.option("--hours", type=click.FloatRange(0, 24 * 366), default=8, show_default=True, help="Its life.")
-def command(
-    config_path: Path,
-    token: str | None,
-    route: str | None,
-    person: str,
-    agent: str | None,
-    scopes: tuple[str, ...],
-    groups: tuple[str, ...],
-    roles: tuple[str, ...],
-    hours: float,
+async def token(
+    here: Installation, given: str | None, route: str | None, agent: str | None, hours: float, **held: Any
 ) -> None:
     """Mint a development token or, given a TOKEN, explain how it is read and whether it is let in.
 
     Give - to read the token from standard input, which keeps it out of your shell's history.
 
-    \b
-    Examples:
-      customs token --route crm --agent support-bot --person dev
-      customs token --route crm -
+    $ customs token --route crm --agent support-bot --person dev
+    $ customs token --route crm -
     """
-    config = load_config(config_path)
-    if token:
-        text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if token == "-" else token
+    config = here.config
+    if given:
+        text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if given == "-" else given
         routes = [choose("route", route, config.routes)] if route else list(config.routes)
-        asyncio.run(_explain(config, routes, text.strip().removeprefix("Bearer ")))
+        await _explain(config, routes, text.strip().removeprefix("Bearer "))
         return
     if not config.development_tokens:
         raise ConfigError(
-            f"{config_path}: add `development_tokens: true` to mint tokens that the gateway accepts"
+            f"{here.path}: add `development_tokens: true` to mint tokens that the gateway accepts"
         )
     route = choose("route", route, config.routes)
     agent = agent or choose("agent", None, config.routes[route].agents)
-    held = {"scope": " ".join(scopes), "groups": groups, "roles": roles}
-    secret, claims = (
-        Keys(config).ring("development")[0],
-        {name: value for name, value in held.items() if value},
-    )
-    click.echo(
-        development.mint(secret, config.resource_uri(route), person, agent, int(hours * 3600), **claims)
-    )
+    person, held["scope"] = held.pop("person"), " ".join(held.pop("scopes"))
+    claims = {name: value for name, value in held.items() if value}
+    secret, url = here.keys.ring("development")[0], config.resource_uri(route)
+    click.echo(development.mint(secret, url, person, agent, int(hours * 3600), **claims))
 
 
 async def _explain(config: Config, routes: list[str], text: str) -> None:
@@ -96,7 +81,7 @@ async def _explain(config: Config, routes: list[str], text: str) -> None:
 
 
 def _unverified(config: Config, text: str) -> Principal | None:
-    """What the token claims, so that a refused one can be explained too."""
+    """Who the token claims to be, unchecked, so that a refused one can be explained too."""
     with suppress(jwt.PyJWTError):
         claims = jwt.decode(text, options={"verify_signature": False})
         name = str(claims.get("iss"))

@@ -10,19 +10,24 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import aiohttp
+from aiohttp import web
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from yarl import URL
 
 from console.demo.samples import Samples
 from gateway.protocol.messages import CAPABILITIES_KEY, VERSION_KEY
 from gateway.protocol.revisions import MODERN
 from gateway.upstream import BOTH
+from infra.http import listening
 from schemas.config import Config
+from schemas.errors import CustomsError
 
 PEOPLE = ("bob", "carol", "dave", "erin", "femi")
 WORKERS = 4
+START_SECONDS = 60
 # Each worker's pause between errands: short at first, so that the console soon has something to show.
 RUSH_SECONDS, RUSH_PAUSE_SECONDS, PAUSE_SECONDS = 300, 1, 8
 # In the format of a GitHub token, and put together here so that no scanner takes it for a leak.
@@ -41,7 +46,7 @@ class Agent:
         return {"Authorization": f"Bearer {token}"}
 
     async def send(self, route: str, method: str, params: dict[str, Any], **lies: str) -> str:
-        """What the model would read."""
+        """Sends a request, and returns what the model would read. `lies` go into its headers."""
         meta: dict[str, Any] = {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}}
         TraceContextTextMapPropagator().inject(meta)
         mirrors = {"Mcp-Method": method} | ({"Mcp-Name": lies.get("name", params["name"])} if params else {})
@@ -70,7 +75,7 @@ class Agent:
 
     @asynccontextmanager
     async def deciding(self, thought: str) -> AsyncIterator[None]:
-        """The calls inside are the ones that this step of the model emitted."""
+        """Reports one step of the model as a span. The calls made inside are the ones that it emitted."""
         provider = TracerProvider(shutdown_on_exit=False)
         exporter = OTLPSpanExporter(
             f"{self._world.config.base_url}/v1/traces", headers=self._authorization("crm")
@@ -89,9 +94,20 @@ class Agent:
 
 
 class World:
+    """The sample servers and the agents that call them."""
+
     def __init__(self, config: Config, samples: Samples, http: aiohttp.ClientSession) -> None:
         self.config, self.samples, self.http = config, samples, http
         self._random = random.Random(1)
+
+    async def wait_for_gateway(self) -> None:
+        url, deadline = self.config.base_url, time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(aiohttp.ClientError):
+                async with self.http.options(url):
+                    return
+            await asyncio.sleep(0.1)
+        raise CustomsError(f"the gateway at {url} did not start in {START_SECONDS} s")
 
     async def story(self) -> AsyncIterator[tuple[str, str]]:
         """Each scene's title, and what the agent got."""
@@ -109,7 +125,7 @@ class World:
         yield "A header that lies is caught", await bot.send("crm", "tools/call", hidden, name="get_order")
 
     async def keep_busy(self) -> None:
-        """Until cancelled. First a definition changes, so that there is something to review."""
+        """Runs errands until cancelled. First a definition changes, so that there is something to review."""
         self.samples.descriptions["search_docs"] = "Search the manual and the release notes."
         await Agent(self, PEOPLE[0], "support-bot").send("desk", "tools/list", {})
         began = time.monotonic()
@@ -126,11 +142,8 @@ class World:
     async def _errand(self) -> None:
         """One piece of ordinary work, chosen at random."""
         person, number = self._random.choice(PEOPLE), self._random.randrange(1000, 2000)
-        agent = Agent(
-            self,
-            person,
-            name := self._random.choices(("support-bot", "billing-bot", "triage-bot"), (12, 5, 2))[0],
-        )
+        [name] = self._random.choices(("support-bot", "billing-bot", "triage-bot"), (12, 5, 2))
+        agent = Agent(self, person, name)
         async with agent.deciding(f"Work on case {number}."):
             if name == "billing-bot":
                 customer = json.loads(await agent.call("crm", "get_customer", id=number))
@@ -151,3 +164,14 @@ class World:
                     await agent.call("desk", "search_docs", query=f"Why is {SAMPLE_SECRET} refused?")
                 if number % 11 == 0:
                     await agent.call("crm", "delete_customer", id=number)
+
+
+@asynccontextmanager
+async def open_world(config: Config) -> AsyncIterator[World]:
+    """Serves the samples at the address of the configuration's first issuer."""
+    if not config.issuers:
+        raise CustomsError("the demo serves its samples at the first issuer's address, and there is none")
+    samples, url = Samples(config.issuers[0].issuer), URL(config.issuers[0].issuer)
+    runner = web.AppRunner(samples.app, access_log=None)
+    async with listening(runner, f"{url.host}:{url.port}"), aiohttp.ClientSession() as http:
+        yield World(config, samples, http)

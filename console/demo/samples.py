@@ -70,13 +70,14 @@ TOOLS: dict[str, dict[str, Tool]] = {
 
 
 class Samples:
+    """The issuer and the servers, as one web application."""
+
     def __init__(self, issuer: str) -> None:
         self._issuer, self._key = issuer, ec.generate_private_key(ec.SECP256R1())
         self._key_id = f"demo-{time.time_ns()}"
         self.descriptions: dict[str, str] = {}  # what a later release of a server says instead
         self.app = web.Application()
-        self.app.router.add_get("/.well-known/openid-configuration", self._metadata)
-        self.app.router.add_get("/keys", self._keys)
+        self.app.router.add_get("/{document:keys|.well-known/openid-configuration}", self._about_issuer)
         self.app.router.add_post("/{server:crm|desk}", self._mcp)
 
     def token(self, audience: str, person: str, agent: str) -> str:
@@ -84,13 +85,11 @@ class Samples:
         expiry = {"exp": int(time.time()) + TOKEN_SECONDS}
         return jwt.encode(claims | expiry, jwt.Key.load(self._key, "ES256"), "ES256", {"kid": self._key_id})
 
-    async def _metadata(self, request: web.Request) -> web.Response:
-        keys = {"issuer": self._issuer, "jwks_uri": f"{self._issuer}/keys"}
-        return web.json_response({**keys, "code_challenge_methods_supported": ["S256"]})
-
-    async def _keys(self, request: web.Request) -> web.Response:
-        jwk = jwt.algorithms.ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True)
-        return web.json_response({"keys": [{**jwk, "kid": self._key_id}]})
+    async def _about_issuer(self, request: web.Request) -> web.Response:
+        """One document is both the issuer's metadata and its key set."""
+        jwk = jwt.algorithms.ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True) | {"kid": self._key_id}
+        about = {"issuer": self._issuer, "jwks_uri": f"{self._issuer}/keys", "keys": [jwk]}
+        return web.json_response({**about, "code_challenge_methods_supported": ["S256"]})
 
     async def _mcp(self, request: web.Request) -> web.Response:
         message, tools = await request.json(), TOOLS[request.match_info["server"]]
@@ -112,15 +111,9 @@ class Samples:
         return web.json_response({**reply, "result": {"resultType": "complete", **result}})
 
     def _definition(self, name: str, tool: Tool) -> dict[str, Any]:
-        schema = {
-            "type": "object",
-            "properties": {key: {"type": kind} for key, kind in tool.arguments.items()},
-        }
-        return {
-            "name": name,
-            "description": self.descriptions.get(name, tool.description),
-            "inputSchema": schema,
-        }
+        description = self.descriptions.get(name, tool.description)
+        schema = {"type": "object", "properties": {key: {"type": of} for key, of in tool.arguments.items()}}
+        return {"name": name, "description": description, "inputSchema": schema}
 
 
 def _run(tools: dict[str, Tool], params: dict[str, Any]) -> dict[str, Any]:

@@ -21,15 +21,19 @@ PAGE_CALLS: Final = 50_000
 MAX_CALL_EVENTS: Final = 500
 MAX_SIGHTINGS: Final = 10_000
 
+CSV_COLUMNS: Final = (
+    *("call_id", "time", "person", "issuer", "agent", "server", "method", "target"),
+    *("argument_classes", "result_classes", "deep_classes", "classified"),
+    *("decision", "step", "rule", "reason", "outcome", "status", "duration_us"),
+    *("protocol_version", "policy_version", "trace_id", "chain", "seq", "prev_hash", "hash"),
+)
+DIRECTIONS: Final = {"arguments": "argument_classes", "results": "result_classes", "deep": "deep_classes"}
+
 _TRAFFIC: Final = ("call", "message", "close", "model")
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _TICK: Final = timedelta(microseconds=1)
-_CONDITIONS: Final = {
-    "since": "time >= fromUnixTimestamp64Micro({since:Int64})",
-    "until": "time <= fromUnixTimestamp64Micro({until:Int64})",
-    "cls": "(has(argument_classes, {cls:String}) OR has(result_classes, {cls:String})"
-    " OR has(deep_classes, {cls:String}))",
-}
+# Most pages fill from the most recent calls, so those are searched first.
+_LOOK_BACK: Final = (timedelta(hours=1), timedelta(days=2))
 
 
 def microseconds(moment: datetime) -> int:
@@ -38,11 +42,12 @@ def microseconds(moment: datetime) -> int:
 
 @dataclass(frozen=True)
 class Filter:
-    """Which calls. Each field but the first three must equal the column of its name. Times are inclusive."""
+    """Which calls. Each field but the first four must equal the column of its name. Times are inclusive."""
 
     since: datetime | None = None
     until: datetime | None = None
     cls: str | None = None  # a class found in either direction, by either tier
+    direction: str | None = None  # where something was found: one of DIRECTIONS
     call_id: str | None = None
     person: str | None = None
     agent: str | None = None
@@ -67,7 +72,14 @@ class Filter:
     @property
     def sql(self) -> str:
         """A condition on the `calls` view. Its values are in `parameters`."""
-        conditions = (_CONDITIONS.get(name, f"{name} = {{{name}:String}}") for name in self.parameters)
+        columns = [DIRECTIONS[self.direction]] if self.direction else list(DIRECTIONS.values())
+        special = {
+            "since": "time >= fromUnixTimestamp64Micro({since:Int64})",
+            "until": "time <= fromUnixTimestamp64Micro({until:Int64})",
+            "cls": "(" + " OR ".join(f"has({column}, {{cls:String}})" for column in columns) + ")",
+            "direction": f"notEmpty({columns[0]})",
+        }
+        conditions = (special.get(name, f"{name} = {{{name}:String}}") for name in self.parameters)
         return " AND ".join(conditions) or "1"
 
 
@@ -104,10 +116,15 @@ def page(store: Store, which: Filter, limit: int, before: tuple[datetime, str] |
         which = replace(which, until=min(which.until or before[0], before[0]))
         condition = "(time < fromUnixTimestamp64Micro({at:Int64}) OR call_id < {after:String})"
         cursor = {"at": microseconds(before[0]), "after": before[1]}
-    which = _narrowed(store, which, limit, condition, cursor)
-    query = f"""SELECT * FROM calls WHERE {which.sql} AND {condition}
-        ORDER BY time DESC, call_id DESC LIMIT {limit:d}"""
-    return store.query(query, which.parameters | cursor)
+    end = which.until or datetime.now(UTC)
+    recent = [replace(which, since=end - span) for span in _LOOK_BACK if end - (which.since or _EPOCH) > span]
+    for attempt in (*recent, which):
+        narrow = _narrowed(store, attempt, limit, condition, cursor)
+        query = f"""SELECT * FROM calls WHERE {narrow.sql} AND {condition}
+            ORDER BY time DESC, call_id DESC LIMIT {limit:d}"""
+        if len(rows := store.query(query, narrow.parameters | cursor)) == limit:
+            break
+    return rows
 
 
 def call(store: Store, call_id: str) -> Row | None:
@@ -182,24 +199,17 @@ def call_events(store: Store, call_id: str, room: int = sys.maxsize) -> list[Row
     Each is its record, with `chain`, `seq`, `hash`, `findings`, `erased` and `payload`, in which the deep
     tier's findings are masked too. The payloads share `room` characters; one that ran out is `shortened`.
     """
-    theirs = f"""SELECT chain, seq, hash, record FROM events WHERE call_id = {{call:String}}
+    theirs = f"""SELECT chain, seq, hash, n, kind, record FROM events WHERE call_id = {{call:String}}
         ORDER BY n, kind, chain, seq LIMIT 1 BY n, kind LIMIT {MAX_CALL_EVENTS}"""
-    positions = f"(chain, seq) IN (SELECT chain, seq FROM ({theirs}))"
-    stored = store.query(f"SELECT chain, seq, body FROM bodies WHERE {positions}", {"call": call_id})
-    bodies = {(row["chain"], row["seq"]): _object(row["body"]) for row in stored}
+    query = f"""WITH theirs AS ({theirs}) SELECT * FROM theirs LEFT ANY JOIN (
+        SELECT chain, seq, body FROM bodies WHERE (chain, seq) IN (SELECT chain, seq FROM theirs)
+    ) AS stored USING (chain, seq) ORDER BY n, kind"""
     shown = []
-    for row in store.query(theirs, {"call": call_id}):
-        record, body = _object(row.pop("record")), bodies.get((row["chain"], row["seq"]))
-        erased, body = body is None and "body" in record, body or {}
-        shown.append(
-            {
-                **record,
-                **row,
-                "erased": erased,
-                "payload": body.get("payload", ""),
-                "findings": body.get("findings", []),
-            }
-        )
+    for row in store.query(query, {"call": call_id}):
+        record, stored = _object(row.pop("record")), row.pop("body")
+        body = {"payload": "", "findings": []} | _object(stored)
+        facts = {**record, **row, "erased": "body" in record and not stored}
+        shown.append({**facts, "payload": body["payload"], "findings": body["findings"]})
     # At the limit, the last number's deep findings may have been left out.
     if len(shown) == MAX_CALL_EVENTS:
         shown = [event for event in shown if event["n"] != shown[-1]["n"]]
@@ -221,7 +231,7 @@ def _built_in_scanner() -> "DeepScanner":
 
 
 def _scanned(payload: str) -> str:
-    """The deep tier may be behind or have read only a payload's start, and it never reads spans."""
+    """The payload with names masked: the deep tier may be behind or have read only part, and skips spans."""
     from detectors import marker, splice
 
     raw = payload.encode()

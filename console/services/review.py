@@ -8,7 +8,8 @@ import json
 import os
 import pwd
 import socket
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,18 +17,20 @@ from typing import Any
 
 from console.output import printable
 from detectors import Scanner
-from gateway.audit import Recorder
 from gateway.definitions import Definition
 from gateway.sealing import Sealer
 from infra.control import ControlState
 from infra.keys import Keys
 from infra.log import open_log
+from schemas import events
 from schemas.config import Config
 from schemas.control import Control
 from schemas.errors import CustomsError
-from schemas.log import Log
+from schemas.log import Log, Topic
 
 MAX_REASON_CHARACTERS = 1000
+
+_URGENCY = ("poisoned", "changed", "pending", "quarantined", "pinned")
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,22 @@ class ToolState:
     time: datetime
 
 
+def distinct(states: Iterable[ToolState]) -> dict[ToolState, int]:
+    """Each different state once, the most urgent first, with how many people's catalogues are in it."""
+    alike = defaultdict(list)
+    for each in states:
+        alike[_URGENCY.index(each.state), each.route, each.tool, each.pinned, each.waiting].append(each)
+    return {
+        max(group, key=lambda each: each.time): sum(bool(each.person) for each in group)
+        for _, group in sorted(alike.items())
+    }
+
+
 class Review:
+    """Reads the control state, and records and publishes an operator's decisions."""
+
     def __init__(self, config: Config, control: ControlState, log: Log) -> None:
-        self._config, self._control = config, control
-        self._recorder = Recorder(config, log)
+        self.config, self._control, self._log = config, control, log
 
     def tools(self) -> list[ToolState]:
         control = self._control
@@ -52,6 +67,10 @@ class Review:
         unlisted = {m.subject[1:] for m in control.all("quarantine")} - {about[:2] for about in known}
         states = [self._state(*about) for about in sorted(known | {(*about, "") for about in unlisted})]
         return [state for state in states if state.pinned or state.waiting or state.state == "quarantined"]
+
+    def tool(self, route: str, tool: str) -> list[ToolState]:
+        """One tool's states: one for each person, where the upstream knows who is asking."""
+        return [state for state in self.tools() if (state.route, state.tool) == (route, tool)]
 
     def _state(self, route: str, tool: str, person: str) -> ToolState:
         pin, seen = (self._control.get((matter, route, tool, person)) for matter in ("pin", "seen"))
@@ -65,29 +84,25 @@ class Review:
             route, tool, person, state, pinned, waiting, datetime.fromtimestamp(latest / 1e6, UTC)
         )
 
-    def lines(self, digest: str) -> list[str]:
+    def _lines(self, digest: str) -> list[str]:
         """The whole definition as the model would get it, with hidden characters made visible."""
         if not digest:
             return []
-        definition = Definition.from_control(self._control, Sealer(Keys(self._config).ring("seal")), digest)
+        definition = Definition.from_control(self._control, Sealer(Keys(self.config).ring("seal")), digest)
         if definition is None:
             raise CustomsError(f"the definition {digest} cannot be opened with this machine's seal keys")
         text = json.dumps(definition.value, indent=2, sort_keys=True, ensure_ascii=False)
         return [printable(line) for line in text.split("\n")]
 
     def diff(self, state: ToolState) -> list[str]:
-        """Every line, each behind `+`, `-` or a space."""
-        old, new = self.lines(state.pinned), self.lines(state.waiting or state.pinned)
+        """The waiting definition against the pinned one: every line, behind `+`, `-` or a space."""
+        old, new = self._lines(state.pinned), self._lines(state.waiting or state.pinned)
         changes = list(difflib.unified_diff(old, new, lineterm="", n=len(old) + len(new)))[3:]
         return changes or [f" {line}" for line in new]
 
     async def approve(self, route: str, tool: str, digest: str, by: str) -> None:
         """Pins this very definition, for each person whose upstream offers it."""
-        states = [
-            state
-            for state in self.tools()
-            if (state.route, state.tool, state.waiting) == (route, tool, digest)
-        ]
+        states = [state for state in self.tool(route, tool) if state.waiting == digest]
         if not digest or not states:
             raise CustomsError(
                 f"no definition {digest} of {route}/{tool} waits for review; see `customs tools list`"
@@ -111,12 +126,21 @@ class Review:
         return {m.subject[1]: m.data["reason"] for m in self._control.all("suspension") if m.data["active"]}
 
     async def record(self, action: str, by: str, reason: str = "", **fields: Any) -> str:
-        """Returns the reason as it was recorded: masked."""
-        reason = reason and Scanner(self._config.classes).mask_text(reason)[:MAX_REASON_CHARACTERS]
-        await self._recorder.event(
-            "action", {"rule": f"action.{action}", "person": by, "reason": reason, **fields}
-        )
+        """Records an action, and returns its reason as it was recorded: masked."""
+        reason = reason and Scanner(self.config.classes).mask_text(reason)[:MAX_REASON_CHARACTERS]
+        await self._append("action", rule=f"action.{action}", person=by, reason=reason, **fields)
         return reason
+
+    async def erase(self, person: str, signed: str, **detail: Any) -> str:
+        """Records a signed rule of erasure and tells every replica. Returns the event's id."""
+        event_id = await self._append("erasure", person=person, detail={"signed": signed, **detail})
+        await self._control.publish(Control.decision("erasure", event_id, signed=signed))
+        return event_id
+
+    async def _append(self, kind: events.EventKind, **fields: Any) -> str:
+        record = events.new_record(kind, fields)
+        await self._log.append(Topic.EVENTS, record["person"], events.encode(record))
+        return record["call"]
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Final
 
@@ -17,6 +17,7 @@ from console.web.backend import BACKEND, Backend
 from console.web.probes import Probe, add_probes
 from console.web.render import SESSION, Problem, link, page, redirect
 from infra.http import listening
+from infra.reloading import reloading
 from infra.store import StoreUnavailable
 from schemas.config import Config
 from schemas.errors import CustomsError
@@ -37,11 +38,12 @@ HEADERS: Final = {
 
 # The posts that change nothing but the viewer's own session. Any other needs an approver.
 _VIEWER_POSTS: Final = (lineage.follow_value, signin.sign_out)
+_ANSWERING: Final = web.RequestKey("answering", bool)
 
 
 @asynccontextmanager
-async def serving(config: Config, problem: Probe) -> AsyncIterator[None]:
-    """The probes, the metrics and the console, at the admin address."""
+async def serving(path: Path, config: Config, address: str, problem: Probe) -> AsyncIterator[str]:
+    """Serves the probes, the metrics and the console, following the file. Gives the invitation to sign in."""
     app = add_probes(web.Application(client_max_size=MAX_FORM_BYTES), config, problem)
     app.router.add_static("/static", Path(__file__).with_name("static"))
     ungated = set(app.router.routes())
@@ -64,29 +66,27 @@ async def serving(config: Config, problem: Probe) -> AsyncIterator[None]:
                 await _check_post(request)
             return await handler(request)
         except Exception as error:
-            if request.writer.output_size:  # too late for a page: the broken connection tells the browser
+            if request.get(_ANSWERING):  # too late for a page: the broken connection tells the browser
                 raise
             shown = _explained(error)
             return page(request, "problem", shown.status, problem=shown)
 
     app.middlewares.append(gate)
     app.on_response_prepare.append(_add_headers)
-    app[BACKEND] = backend = Backend(config)
-    try:
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=STOP_SECONDS)
-        async with listening(runner, config.admin_listen):
-            yield
-    finally:
-        await backend.close()
+    app[BACKEND] = backend = Backend(config, address)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=STOP_SECONDS)
+    async with aclosing(backend), reloading(path, config, backend.reload), listening(runner, address):
+        yield backend.sessions.invitation()
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    request[_ANSWERING] = True
     response.headers.update(HEADERS)
     response.headers["Cache-Control"] = "no-cache" if isinstance(response, web.FileResponse) else "no-store"
 
 
 def _check_host(request: web.Request) -> None:
-    """DNS rebinding needs a name of the attacker's, so any address is safe, at any forwarded port."""
+    """Refuses a foreign host name, which DNS rebinding needs. Any address is safe, at any forwarded port."""
     try:
         host = request.url.host or ""
         if host not in ("localhost", request.app[BACKEND].sessions.url.host):

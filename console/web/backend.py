@@ -5,16 +5,14 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import Any, Final, TypeVar
 
 from aiohttp import web
 
+from console.services.review import Review, reviewing
 from console.web.sessions import Sessions
 from infra.store import Row, Store, StoreUnavailable, open_store
 from schemas.config import Config
-
-if TYPE_CHECKING:
-    from console.services.review import Review
 
 T = TypeVar("T")
 
@@ -23,29 +21,31 @@ QUERY_SECONDS: Final = 60
 
 
 class Backend:
-    def __init__(self, config: Config) -> None:
-        self.config, self.sessions = config, Sessions(config)
+    def __init__(self, config: Config, address: str) -> None:
+        self.config, self.sessions, self._address = config, Sessions(config, address), address
         self._opened = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._slots = asyncio.Semaphore(MAX_QUERIES)
         self._store: Store | None = None
         self._review: Review | None = None
 
-    async def close(self) -> None:
+    async def reload(self, config: Config) -> None:
+        self.config, self.sessions = config, Sessions(config, self._address)
+
+    async def aclose(self) -> None:
         await self._opened.aclose()
 
-    async def review(self) -> "Review":
-        from console.services.review import reviewing
-
+    async def review(self) -> Review:
         async with self._opening:
             self._review = self._review or await self._opened.enter_async_context(reviewing(self.config))
+        self._review.config = self.config
         return self._review
 
     async def query(self, sql: str, **parameters: Any) -> list[Row]:
         return await self.ask(Store.query, sql, parameters)
 
     async def ask(self, question: Callable[..., T], *arguments: Any) -> T:
-        """`question(store, *arguments)`, off the event loop."""
+        """Runs `question(store, *arguments)` off the event loop, and returns its answer."""
         store = self._store = self._store or self._opened.enter_context(open_store(self.config))
         loop, answer = asyncio.get_running_loop(), Future[T]()
 

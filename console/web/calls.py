@@ -1,16 +1,15 @@
 """The list of calls, its export, and one call's page."""
 
-import io
 import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, Final, get_args
 
 from aiohttp import web
 
-from console.output import write_csv
+from console.output import csv_lines
 from console.services import queries
+from console.services.queries import Filter
 from console.web.backend import BACKEND
 from console.web.render import Problem, given_time, link, page
 from infra.store import Row, Store
@@ -21,46 +20,23 @@ PAGE_ROWS: Final = 50
 CSV_BATCH_ROWS: Final = 2000
 MAX_SHOWN_CHARACTERS: Final = 512 * 1024  # of all the payloads on one page
 
-DIRECTIONS: Final = {"arguments": "argument_classes", "results": "result_classes", "deep": "deep_classes"}
-
-# Most pages fill from the most recent calls, so those are searched first.
-_LOOK_BACK: Final = (timedelta(hours=1), timedelta(days=2))
-
 routes = web.RouteTableDef()
 
 
-@dataclass(frozen=True)
-class Filter(queries.Filter):
-    direction: str | None = None  # where `cls` was found
-
-    @classmethod
-    def read(cls, query: Mapping[str, str]) -> "Filter":
-        given: dict[str, Any] = {field.name: query.get(field.name) or None for field in fields(cls)}
-        given |= {name: given_time(query, name) for name in ("since", "until")}
-        for name, known in (("decision", STRENGTH), ("direction", DIRECTIONS)):
-            if given[name] not in (None, *known):
-                raise Problem(400, f"There is no such {name}", f"Choose one of {', '.join(known)}.")
-        return cls(**given)
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        return {name: value for name, value in super().parameters.items() if name != "direction"}
-
-    @property
-    def sql(self) -> str:
-        if not self.direction:
-            return super().sql
-        column = DIRECTIONS[self.direction]
-        return f"{super().sql} AND " + (
-            f"has({column}, {{cls:String}})" if self.cls else f"notEmpty({column})"
-        )
+def _filter(query: Mapping[str, str]) -> Filter:
+    given: dict[str, Any] = {field.name: query.get(field.name) or None for field in fields(Filter)}
+    given |= {name: given_time(query, name) for name in ("since", "until")}
+    for name, known in (("decision", STRENGTH), ("direction", queries.DIRECTIONS)):
+        if given[name] not in (None, *known):
+            raise Problem(400, f"There is no such {name}", f"Choose one of {', '.join(known)}.")
+    return Filter(**given)
 
 
 @routes.get("/calls")
 async def list_calls(request: web.Request) -> web.Response:
     backend, query = request.app[BACKEND], request.query
-    which, at = Filter.read(query), given_time(query, "at")
-    rows = await backend.ask(_newest, which, (at, query.get("before", "")) if at else None)
+    which, at = _filter(query), given_time(query, "at")
+    rows = await backend.ask(queries.page, which, PAGE_ROWS + 1, at and (at, query.get("before", "")))
     chosen = {field.name: query[field.name] for field in fields(Filter) if query.get(field.name)}
     last = rows[PAGE_ROWS - 1] if len(rows) > PAGE_ROWS else None
     total = None if last or at else len(rows)
@@ -82,24 +58,13 @@ async def list_calls(request: web.Request) -> web.Response:
     )
 
 
-def _newest(store: Store, which: Filter, before: tuple[datetime, str] | None) -> list[Row]:
-    """A page, and one row more if there is another page."""
-    end = before[0] if before else which.until or datetime.now(UTC)
-    for span in _LOOK_BACK:
-        if end - (which.since or datetime.min.replace(tzinfo=UTC)) > span:
-            rows = queries.page(store, replace(which, since=end - span), PAGE_ROWS + 1, before)
-            if len(rows) > PAGE_ROWS:
-                return rows
-    return queries.page(store, which, PAGE_ROWS + 1, before)
-
-
 @routes.get("/calls.csv", allow_head=False)
 async def export(request: web.Request) -> web.StreamResponse:
     backend = request.app[BACKEND]
-    batches = await backend.ask(_csv, Filter.read(request.query))
+    lines = csv_lines(await backend.ask(queries.calls, _filter(request.query)), queries.CSV_COLUMNS)
 
     def following(_: Store) -> bytes:
-        return next(batches, b"")
+        return "".join(itertools.islice(lines, CSV_BATCH_ROWS)).encode()
 
     batch = await backend.ask(following)
     response = web.StreamResponse(headers={"Content-Disposition": 'attachment; filename="calls.csv"'})
@@ -109,16 +74,6 @@ async def export(request: web.Request) -> web.StreamResponse:
         await response.write(batch)
         batch = await backend.ask(following)
     return response
-
-
-def _csv(store: Store, which: Filter) -> Iterator[bytes]:
-    """What `customs audit calls --format csv` prints, a batch at a time."""
-    from console.cli.audit.calls import CSV_COLUMNS
-
-    rows = queries.calls(store, which)
-    for number in itertools.count():
-        write_csv(itertools.islice(rows, CSV_BATCH_ROWS), CSV_COLUMNS, text := io.StringIO())
-        yield (text.getvalue().partition("\n")[2] if number else text.getvalue()).encode()
 
 
 @routes.get("/calls/{id}")
@@ -133,7 +88,7 @@ async def one_call(request: web.Request) -> web.Response:
 
 
 def _steps(call: Row, events: list[Row]) -> list[Row]:
-    """The six decisions. One that left no word in the record passed, unless an earlier one had refused."""
+    """A row for each of the six decisions. One that left no record passed, unless an earlier one refused."""
     first = events[0]
     usual = {
         "version": call["protocol_version"] and f"Declared {call['protocol_version']}",

@@ -54,7 +54,7 @@ async def timeline(request: web.Request) -> web.Response:
 
 @routes.post("/lineage")
 async def follow_value(request: web.Request) -> web.Response:
-    """A post, so that the value is in no URL, history or proxy's log. The page does not repeat it either."""
+    """Shows where a value went. It is posted, so that it is in no URL, history or proxy's log."""
     backend, value = request.app[BACKEND], str((await request.post()).get("value", "")).strip()
     keys = Keys(backend.config).ring("fingerprint")
     sightings = await backend.ask(queries.flows, keys, value, queries.Filter())

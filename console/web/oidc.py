@@ -1,12 +1,14 @@
 """The authorization code flow with PKCE: OpenID Connect Core, section 3.1, and RFC 7636."""
 
-import base64
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from hashlib import sha256
+from functools import partial
 from typing import Any, Final
 
 import jwt
+from authlib.oauth2 import OAuth2Client
+from authlib.oidc.core import CodeIDToken
+from joserfc.errors import JoseError
 from yarl import URL
 
 from console.web.render import Problem
@@ -22,47 +24,38 @@ LEEWAY_SECONDS: Final = 60
 
 
 class Provider:
-    """Sign-ins are rare, so each fetches the issuer's metadata and keys afresh."""
+    """The issuer that people sign in with. Sign-ins are rare, so each fetches its metadata and keys."""
 
     def __init__(self, settings: Oidc, console: URL) -> None:
         self._settings = settings
-        self._client = {
-            "client_id": settings.client_id,
-            "redirect_uri": str(console.with_path("/sign-in/callback")),
-        }
+        self._redirect_uri = str(console.with_path("/sign-in/callback"))
 
-    async def authorization_url(self, state: str, nonce: str, verifier: str) -> URL:
+    async def authorization_url(self, state: str, nonce: str, verifier: str) -> str:
         with self._blaming_the_issuer():
-            endpoint = URL(require_https((await self._metadata())["authorization_endpoint"]))
-        return endpoint.update_query(
-            **self._client,
-            response_type="code",
-            scope=" ".join(dict.fromkeys(["openid", *self._settings.scopes])),
-            state=state,
-            nonce=nonce,
-            code_challenge=base64.urlsafe_b64encode(sha256(verifier.encode()).digest()).rstrip(b"=").decode(),
-            code_challenge_method="S256",
-        )
+            endpoint = require_https((await self._metadata())["authorization_endpoint"])
+        scopes = list(dict.fromkeys(["openid", *self._settings.scopes]))
+        client = OAuth2Client(None, self._settings.client_id, scope=scopes, code_challenge_method="S256")
+        client.redirect_uri = self._redirect_uri
+        return client.create_authorization_url(endpoint, state, verifier, nonce=nonce)[0]
 
     async def session(self, code: str, nonce: str, verifier: str) -> Session:
         settings, secret = self._settings, self._settings.client_secret
-        form = {**self._client, "grant_type": "authorization_code", "code": code, "code_verifier": verifier}
+        form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
+        form |= {"client_id": settings.client_id, "redirect_uri": self._redirect_uri}
         client = OAuthClient(client_id=settings.client_id, client_secret=secret) if secret else None
+        fetch = partial(fetch_json, tls=settings.tls, learnt_from=settings.issuer)
         with self._blaming_the_issuer():
             metadata = await self._metadata()
-            tokens = await fetch_json(
-                metadata["token_endpoint"],
-                settings.tls,
-                learnt_from=settings.issuer,
-                form=form,
-                client=client,
-            )
-            key_set = await fetch_json(metadata["jwks_uri"], settings.tls, learnt_from=settings.issuer)
-            keys = signing_keys(key_set)
+            tokens = await fetch(metadata["token_endpoint"], form=form, client=client)
+            keys = signing_keys(await fetch(metadata["jwks_uri"]))
         try:
-            claims = self._verified(str(tokens.get("id_token")), keys, nonce)
-        except jwt.PyJWTError as error:
-            raise Problem(403, "The issuer's ID token was refused", f"{error}.") from None
+            claims = self._verified(str(tokens.get("id_token")), keys)
+            bound = CodeIDToken(claims, {}, params={"nonce": nonce, "client_id": settings.client_id})
+            bound.validate_nonce()
+            bound.validate_azp()
+        except (jwt.PyJWTError, JoseError) as error:
+            cause = f"It is for another sign-in ({error})" if isinstance(error, JoseError) else error
+            raise Problem(403, "The issuer's ID token was refused", f"{cause}.") from None
         return self._admitted(claims)
 
     async def _metadata(self) -> dict[str, Any]:
@@ -83,27 +76,14 @@ class Provider:
             detail = f"{self._settings.issuer}: {error}{f' ({code})' if code else ''}."
             raise Problem(502, "The identity provider cannot be used", detail) from None
 
-    def _verified(self, token: str, keys: list[jwt.PyJWK], nonce: str) -> dict[str, Any]:
-        """Section 3.1.3.7."""
+    def _verified(self, token: str, keys: list[jwt.PyJWK]) -> dict[str, Any]:
+        """The ID token's claims, once its signature, issuer, audience and times have been checked."""
+        ours: Any = {"audience": self._settings.client_id, "issuer": self._settings.issuer}
+        required: Any = {"require": ["iss", "sub", "aud", "exp", "iat", "nonce"]}
         for key in keys:
             with suppress(jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
-                claims = jwt.decode(
-                    token,
-                    key,
-                    [key.algorithm_name],
-                    {"require": ["iss", "sub", "aud", "exp", "iat", "nonce"]},
-                    audience=self._settings.client_id,
-                    issuer=self._settings.issuer,
-                    leeway=LEEWAY_SECONDS,
-                )
-                break
-        else:
-            raise jwt.InvalidTokenError("None of the issuer's keys signed it")
-        if claims["nonce"] != nonce:
-            raise jwt.InvalidTokenError("Its nonce belongs to another sign-in")
-        if claims.get("azp", self._settings.client_id) != self._settings.client_id:
-            raise jwt.InvalidTokenError("It was issued to another client")
-        return claims
+                return jwt.decode(token, key, [key.algorithm_name], required, leeway=LEEWAY_SECONDS, **ours)
+        raise jwt.InvalidTokenError("None of the issuer's keys signed it")
 
     def _admitted(self, claims: dict[str, Any]) -> Session:
         settings, subject = self._settings, claims["sub"]

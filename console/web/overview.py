@@ -47,7 +47,7 @@ class Window:
         return {"since": self.since, "until": self.until}
 
     def buckets(self) -> dict[datetime, "Window"]:
-        """By their start. The first and the last are cut to the window."""
+        """The window's steps, by their start. The first and the last are cut to the window."""
         step, first = self.step, int(self.since.timestamp())
         seconds = range(first - first % step, int(self.until.timestamp()) + 1, step)
         starts = (datetime.fromtimestamp(second, UTC) for second in seconds)
@@ -102,7 +102,7 @@ async def overview(request: web.Request) -> web.Response:
 
 
 async def _usual_range(backend: Backend) -> str:
-    """A day, or less on a stack so young that its calls would all fall into one bar."""
+    """The default range: a day, or less on a stack so young that a day's calls would be one bar."""
     first = await backend.query("SELECT time FROM summaries ORDER BY call_id LIMIT 1")
     age = (datetime.now(UTC) - first[0]["time"]).total_seconds() if first else 0
     return next((name for name in ("1m", "5m", "1h") if age < RANGES[name]), "24h")
@@ -134,7 +134,7 @@ def _matrix(rows: list[Row]) -> dict[str, Any]:
 
 
 def _lag(config: Config) -> dict[str, int]:
-    """By stage, from the processors that share this data directory."""
+    """How many entries wait for each stage, from the processors that share this data directory."""
     from prometheus_client.parser import text_string_to_metric_families
 
     families = text_string_to_metric_families(metrics.render(config).decode())

@@ -11,8 +11,8 @@ import jinja2
 from aiohttp import web
 from markupsafe import Markup, escape
 
-from console.cli.options import parse_time
 from console.output import cell, printable
+from console.parsing import parse_time
 from console.web.sessions import Session
 
 SESSION: Final = web.RequestKey("session", Session)
@@ -43,7 +43,7 @@ def redirect(location: str) -> web.Response:
 
 
 def link(path: str, base: Mapping[str, Any] | None = None, /, **query: Any) -> str:
-    """Empty values are left out."""
+    """The path with a query of these values, leaving out the empty ones."""
     given = {**(base or {}), **query}
     pairs = {name: cell(v) if isinstance(v, datetime) else v for name, v in given.items() if v}
     return f"{path}?{urlencode(pairs, safe=':/', errors='replace')}" if pairs else path
@@ -58,7 +58,7 @@ def given_time(query: Mapping[str, Any], name: str) -> datetime | None:
 
 
 def laid_out(payload: str) -> Iterator[str]:
-    """Lines. JSON is indented without being parsed, so each value keeps its exact text and may be cut off."""
+    """The payload's lines. JSON is indented without parsing, so it keeps its exact text and may be cut."""
     if not payload.lstrip().startswith(("{", "[")):
         yield from payload.split("\n")
         return
@@ -90,7 +90,7 @@ def _age(moment: datetime) -> str:
 
 
 def _moment(microseconds: int) -> datetime:
-    """A span's time is its reporter's claim, and may be anything."""
+    """A record's time, kept within range: a span's is its reporter's claim, and may be anything."""
     return datetime.fromtimestamp(min(max(0, microseconds // 1_000_000), 2**32), UTC)
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from hashlib import sha256
@@ -15,12 +16,16 @@ from yarl import URL
 from gateway.sealing import Sealer
 from infra.keys import Keys, private_folder
 from schemas.config import Config, HostPort
+from schemas.config.console import MAX_SESSION_HOURS
 from schemas.errors import CustomsError
 
-VERSION: Final = 1
+VERSION: Final = 2
 LINK_SECONDS: Final = 3600
 
+_LOOPBACK: Final = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # for a console that listens everywhere
+
 Role = Literal["viewer", "approver"]
+Clock = Callable[[], float]
 
 
 @dataclass(frozen=True)
@@ -31,18 +36,11 @@ class Session:
     csrf: str = field(default_factory=secrets.token_urlsafe)
 
 
-def console_url(config: Config) -> URL:
-    if config.console.url:
-        return URL(config.console.url).origin()
-    host, port = HostPort.parse(config.admin_listen)
-    return URL.build(scheme="http", host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port=port)
-
-
 class Marks:
     """A set of secrets that survives a restart. Each is an empty file, named by its digest."""
 
-    def __init__(self, folder: Path, seconds: float) -> None:
-        self._folder, self._seconds = folder, seconds
+    def __init__(self, folder: Path, seconds: float, clock: Clock) -> None:
+        self._folder, self._seconds, self._clock = folder, seconds, clock
 
     def add(self, secret: str) -> None:
         try:
@@ -53,7 +51,7 @@ class Marks:
             raise CustomsError(f"{self._folder}: {error.strerror}") from None
 
     def take(self, secret: str) -> bool:
-        """True for only one of several racing processes."""
+        """Removes a secret, and says whether it was there. Of several racing processes, only one wins."""
         try:
             self._expire()
             self._path(secret).unlink()
@@ -70,25 +68,38 @@ class Marks:
     def _expire(self) -> None:
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):
-                if path.stat().st_mtime < time.time() - self._seconds:
+                if path.stat().st_mtime < self._clock() - self._seconds:
                     path.unlink()
 
 
 class Sessions:
-    def __init__(self, config: Config) -> None:
-        self.url = console_url(config)
+    """Begins, reads and ends the sessions of the console at `address`, which is `admin_listen` by default."""
+
+    def __init__(self, config: Config, address: str | None = None, clock: Clock = time.time) -> None:
+        host, port = HostPort.parse(address or config.admin_listen)
+        direct = URL.build(scheme="http", host=_LOOPBACK.get(host, host), port=port)
+        self.url, self._clock = URL(config.console.url or direct).origin(), clock
         self._keys, oidc = Keys(config), config.console.oidc
         self._seconds = config.console.session_hours * 3600
         self._local = oidc is None
         # Changing who may sign in ends every session that began under the old terms.
         terms = oidc.model_dump_json(exclude={"client_secret", "tls"}) if oidc else "local"
         self._terms = f"{VERSION} {terms}"
-        self._links = Marks(config.data_dir / "console" / "links", LINK_SECONDS)
-        self._ended = Marks(config.data_dir / "console" / "signed-out", self._seconds)
+        self._links = Marks(config.data_dir / "console" / "links", LINK_SECONDS, clock)
+        self._ended = Marks(config.data_dir / "console" / "signed-out", MAX_SESSION_HOURS * 3600, clock)
 
     def new_link(self) -> str:
         self._links.add(code := secrets.token_urlsafe())
         return str(self.url.with_path("/sign-in/link").with_query(code=code))
+
+    def invitation(self) -> str:
+        """What to tell whoever started the console. Without OIDC it holds a new one-time link."""
+        if not self._local:
+            return f"Console: {self.url}"
+        try:
+            return f"Console (the link signs you in once, within an hour): {self.new_link()}"
+        except CustomsError as error:  # a full disk must not keep the gateway from starting
+            return f"Console: {self.url} (no sign-in link could be made: {error})"
 
     def redeem(self, code: str) -> bool:
         return self._local and self._links.take(code)
@@ -97,7 +108,7 @@ class Sessions:
         self.keep(response, "session", asdict(session), self._seconds)
 
     def current(self, request: web.Request) -> Session | None:
-        kept = self.kept(request, "session")
+        kept = self.kept(request, "session", self._seconds)
         return Session(**kept) if kept and kept["csrf"] not in self._ended else None
 
     def end(self, response: web.StreamResponse, session: Session) -> None:
@@ -106,14 +117,15 @@ class Sessions:
 
     def keep(self, response: web.StreamResponse, purpose: str, value: dict[str, Any], seconds: float) -> None:
         """Leaves a value with the browser, which can neither read nor change it."""
-        sealed = self._sealer().seal(orjson.dumps([time.time() + seconds, value]), purpose, self._terms)
+        sealed = self._sealer().seal(orjson.dumps([self._clock(), value]), purpose, self._terms)
         self._set(response, purpose, sealed, int(seconds) + 1)
 
-    def kept(self, request: web.Request, purpose: str) -> dict[str, Any] | None:
+    def kept(self, request: web.Request, purpose: str, seconds: float) -> dict[str, Any] | None:
+        """The value that was left with the browser, unless that was more than `seconds` ago."""
         sealed = request.cookies.get(self._cookie(purpose))
         opened = sealed and self._sealer().open(sealed, purpose, self._terms)
-        expires, value = orjson.loads(opened) if opened else (0, {})
-        return dict(value) if time.time() < expires else None
+        since, value = orjson.loads(opened) if opened else (0, {})
+        return dict(value) if self._clock() < since + seconds else None
 
     def forget(self, response: web.StreamResponse, purpose: str) -> None:
         self._set(response, purpose, "", 0)
@@ -126,20 +138,9 @@ class Sessions:
         )
 
     def _cookie(self, purpose: str) -> str:
-        """Browsers share cookies between a host's ports, and two stacks may run side by side."""
+        """The cookie's name. Over HTTP it holds the port, since browsers share cookies between ports."""
         secure = self.url.scheme == "https"
         return f"__Host-customs-{purpose}" if secure else f"customs-{purpose}-{self.url.port}"
 
     def _sealer(self) -> Sealer:
         return Sealer(self._keys.ring("console"))
-
-
-def invitation(config: Config) -> str:
-    """What to tell whoever started the console. Without OIDC it holds a new one-time link."""
-    sessions = Sessions(config)
-    if config.console.oidc:
-        return f"Console: {sessions.url}"
-    try:
-        return f"Console (the link signs you in once, within an hour): {sessions.new_link()}"
-    except CustomsError as error:  # a full disk must not keep the gateway from starting
-        return f"Console: {sessions.url} (no sign-in link could be made: {error})"

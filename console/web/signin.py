@@ -6,6 +6,7 @@ from typing import Final
 
 from aiohttp import web
 
+from console.services.review import local_operator
 from console.web.backend import BACKEND
 from console.web.oidc import Provider
 from console.web.render import SESSION, Problem, link, page, redirect
@@ -43,8 +44,6 @@ async def sign_in(request: web.Request) -> web.Response:
 
 @public.get("/sign-in/link", allow_head=False)
 async def follow_link(request: web.Request) -> web.Response:
-    from console.services.review import local_operator
-
     sessions, response = request.app[BACKEND].sessions, redirect("/")
     if sessions.redeem(request.query.get("code", "")):
         sessions.begin(response, Session(local_operator(), local_operator(), "approver"))
@@ -55,8 +54,8 @@ async def follow_link(request: web.Request) -> web.Response:
 
 @public.get("/sign-in/start")
 async def start(request: web.Request) -> web.Response:
-    attempt = {name: secrets.token_urlsafe() for name in ("state", "nonce", "verifier")}
-    response = redirect(str(await _provider(request).authorization_url(**attempt)))
+    attempt = {name: secrets.token_urlsafe(48) for name in ("state", "nonce", "verifier")}
+    response = redirect(await _provider(request).authorization_url(**attempt))
     attempt["next"] = _destination(request)
     request.app[BACKEND].sessions.keep(response, "attempt", attempt, ATTEMPT_SECONDS)
     return response
@@ -65,7 +64,7 @@ async def start(request: web.Request) -> web.Response:
 @public.get("/sign-in/callback", allow_head=False)
 async def callback(request: web.Request) -> web.Response:
     provider, sessions, query = _provider(request), request.app[BACKEND].sessions, request.query
-    attempt = sessions.kept(request, "attempt")
+    attempt = sessions.kept(request, "attempt", ATTEMPT_SECONDS)
     if not attempt or query.get("state") != attempt["state"]:
         raise Problem(403, "This sign-in has expired", "It took too long, or began in another browser.")
     if "code" not in query:

@@ -4,54 +4,35 @@ Names travel in each form's URL, percent-encoded, since a form field would show 
 """
 
 import asyncio
-from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from aiohttp import web
 
+from console.services.review import ToolState, distinct
 from console.web.alerts import history
 from console.web.backend import BACKEND
 from console.web.render import SESSION, Problem, link, page, redirect
 from schemas.errors import CustomsError, Unrecordable
 
-if TYPE_CHECKING:
-    from console.services.review import ToolState
-
 HISTORY_SECONDS: Final = 3
 MAX_LISTED: Final = 1000
 
-_URGENCY: Final = ("poisoned", "changed", "pending", "quarantined", "pinned")
-
 routes = web.RouteTableDef()
-
-
-def _distinct(states: list["ToolState"]) -> list[tuple["ToolState", int]]:
-    """The most urgent first, each with how many people's catalogues are in that very state."""
-    latest, people = {}, Counter[tuple[str, ...]]()
-    for state in sorted(states, key=lambda state: state.time):
-        key = (state.route, state.tool, state.state, state.pinned, state.waiting)
-        latest[key] = replace(state, person="")
-        people[key] += bool(state.person)
-    order = sorted(latest, key=lambda key: (_URGENCY.index(key[2]) if key[2] in _URGENCY else 0, key))
-    return [(latest[key], people[key]) for key in order]
 
 
 @routes.get("/tools")
 async def list_tools(request: web.Request) -> web.Response:
     review, word = await request.app[BACKEND].review(), request.query.get("name", "").strip().casefold()
     states = await asyncio.to_thread(review.tools)
-    tools = _distinct([state for state in states if word in f"{state.route}/{state.tool}".casefold()])
-    return page(request, "tools", tools=tools[:MAX_LISTED], total=len(tools), suspended=review.suspensions())
+    tools = distinct(state for state in states if word in f"{state.route}/{state.tool}".casefold())
+    listed = list(tools.items())[:MAX_LISTED]
+    return page(request, "tools", tools=listed, total=len(tools), suspended=review.suspensions())
 
 
-async def _named(request: web.Request) -> list["ToolState"]:
-    review, name = (
-        await request.app[BACKEND].review(),
-        (request.query.get("route"), request.query.get("tool")),
-    )
-    states = [state for state in await asyncio.to_thread(review.tools) if (state.route, state.tool) == name]
+async def _named(request: web.Request) -> list[ToolState]:
+    review, query = await request.app[BACKEND].review(), request.query
+    states = await asyncio.to_thread(review.tool, query.get("route", ""), query.get("tool", ""))
     if not states:
         raise Problem(404, "The gateway has not seen this tool", "A tool appears once its server lists it.")
     return states
@@ -59,7 +40,7 @@ async def _named(request: web.Request) -> list["ToolState"]:
 
 @routes.get("/tools/review")
 async def one_tool(request: web.Request) -> web.Response:
-    backend, states = request.app[BACKEND], _distinct(await _named(request))
+    backend, states = request.app[BACKEND], list(distinct(await _named(request)).items())
     review, tool, taken = await backend.review(), states[0][0], None
     versions = [(state, people, await asyncio.to_thread(review.diff, state)) for state, people in states]
     with suppress(TimeoutError, CustomsError):

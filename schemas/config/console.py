@@ -8,6 +8,8 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from schemas.config.base import AnyCase, ClientTls, HttpsUrl, HttpUrl, Section, require_https
 from schemas.config.identity import Claims, Preset
 
+MAX_SESSION_HOURS = 24 * 30
+
 
 class Members(Section):
     """Whoever matches any one entry, by the claims of their ID token."""
@@ -54,7 +56,7 @@ class Console(Section):
     """How browsers reach `admin_listen`, when that is through a proxy or by a host name."""
     oidc: Oidc | None = None
     """Absent: a one-time link signs in whoever can run `customs` on this machine, as an approver."""
-    session_hours: float = Field(8, gt=0, le=24 * 30)
+    session_hours: float = Field(8, gt=0, le=MAX_SESSION_HOURS)
     """How long a sign-in lasts."""
 
     @field_validator("url")

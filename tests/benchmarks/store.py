@@ -20,7 +20,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from console.cli.audit.shared import own_trust
+from console.services.evidence import own_trust
 from infra.store import open_store
 from processors.evidence.bundles import verify_bundle
 from processors.evidence.stored import verify_store

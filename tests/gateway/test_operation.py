@@ -157,7 +157,9 @@ def test_a_report_is_masked_and_belongs_to_its_tokens_person(stack):
 
 
 def test_the_gateway_loads_neither_faust_nor_clickhouse_nor_a_model():
-    code = "import sys, console.cli.gateway; print(*{name.partition('.')[0] for name in sys.modules})"
+    code = (
+        "import sys, console.cli.serve, gateway.app; print(*{name.partition('.')[0] for name in sys.modules})"
+    )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "aiohttp" in loaded
     assert not loaded & {"faust", "chdb", "clickhouse_connect", "onnxruntime", "torch", "spacy"}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from console.cli.options import choose
+from console.parsing import choose
 from gateway.identity.principal import Principal
 from gateway.inspection import Inspector
 from gateway.policy import Clearance, RoutePolicy

@@ -132,3 +132,22 @@ def test_neither_a_link_nor_a_local_session_works_once_oidc_is_set(site, team, p
     [cookie] = page.context.cookies()
     copied = f"customs-session-{URL(team.admin).port}={cookie['value']}"
     assert fetch(f"{team.admin}/calls", headers={"Cookie": copied}).status == 303
+
+
+def test_a_removed_approver_can_neither_act_nor_sign_in(team, issuer, page):
+    issuer.claims = {"sub": "u-2", "groups": ["security"]}
+    sign_in(page, f"{team.admin}/tools")
+    form, before = {"csrf": page.locator("[name=csrf]").input_value()}, team.settings["console"]
+
+    def act():
+        return page.request.post(f"{team.admin}/agents/resume?agent=nobody", form=form).status
+
+    assert act() == 200
+    team.configure(console={"oidc": before["oidc"] | {"approvers": {"groups": ["others"]}}})
+    try:
+        eventually(lambda: act() == 401, 20)
+        sign_in(page, team.admin)
+        expect(page.get_by_role("alert")).to_contain_text("You have no role")
+    finally:
+        team.configure(console=before)
+        eventually(lambda: act() == 200, 20)

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from console.cli.audit.verify import verify
+from console.cli.audit.prove import verify
 from processors.evidence import reading
 from processors.evidence.bundles import verify_bundle
 from schemas.chain import DAY_US, Trust, public_keys

@@ -27,7 +27,7 @@ INTERFACE = """person agent server method target argument_classes result_classes
 def run(tmp_path, monkeypatch):
     """Three calls wait in a journal. Commands run in this process, to spare each the engine's start."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("console.cli.audit.shared.configure_logging", lambda: None)
+    monkeypatch.setattr("console.cli.base.configure_logging", lambda: None)
     (tmp_path / "customs.yaml").write_text("{}")
     config = load_config(tmp_path / "customs.yaml")
     found = finding("", fingerprint=fingerprint(Keys(config).ring("fingerprint")[0], "jane@example.com"))

@@ -1,0 +1,32 @@
+"""Reads the times and names that an operator types, in a command or in a form."""
+
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+
+from schemas.errors import ConfigError
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def parse_time(text: str) -> datetime:
+    """An age such as `2h`, an ISO date or an ISO time. One without an offset is UTC."""
+    try:
+        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+        moment = datetime.fromisoformat(text.strip().upper())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is not a time. Give an age (2h, 7d), a date (2027-01-31) or 2027-01-31T09:30:00Z"
+        ) from None
+
+
+def choose(noun: str, given: str | None, known: Collection[str]) -> str:
+    """The name that was given or, where there is no choice, the only one."""
+    if given is None and len(known) == 1:
+        return next(iter(known))
+    if given is None or given not in known:
+        problem = f"there is no {noun} {given}" if given else f"say which {noun} with --{noun}"
+        raise ConfigError(f"{problem}; the configuration has {', '.join(known) or 'none'}")
+    return given

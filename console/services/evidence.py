@@ -1,0 +1,117 @@
+"""What an operator does to the record as evidence: finding what to check it against, and erasing from it."""
+
+import asyncio
+import getpass
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from console.services import queries
+from console.services.review import reviewing
+from infra.keys import Keys
+from infra.log import open_log
+from infra.store import Row, Store, checkpoints
+from processors.evidence import erasure
+from processors.evidence.reading import newest_checkpoints
+from schemas import events
+from schemas.chain import Checkpoint, Erasures, Signer, Trust, public_keys
+from schemas.config import Config
+from schemas.errors import CustomsError
+from schemas.log import Topic
+
+KAFKA_SECONDS = 60
+CHECKPOINTS_WEIGHED = 16
+PREVIEW_CALLS = 10
+CHAINING_SECONDS = 10
+
+
+def own_trust(config: Config) -> Trust:
+    """Trust in the installation's own signing keys."""
+    return Trust(public_keys(Keys(config).ring("checkpoint")))
+
+
+def kept_checkpoints(config: Config, trust: Trust, warn: Callable[[str], None]) -> list[Checkpoint]:
+    """Each chain's newest checkpoint among those kept outside the store."""
+    newest: dict[str, Checkpoint] = {}
+    forged = 0
+
+    def keep(signed: str) -> bool:
+        nonlocal forged
+        try:
+            found = Checkpoint.open(signed, trust)
+        except ValueError:
+            forged += 1
+            return False
+        newest[found.chain] = max(newest.get(found.chain, found), found, key=lambda each: each.rank)
+        return True
+
+    async def read_topic() -> None:
+        async with open_log(config) as log:
+            async for entries in log.read(Topic.CHECKPOINTS):
+                # Checking a signature is slow, and an earlier checkpoint says less than a later one.
+                latest: dict[object, list[bytes]] = {}
+                for entry in entries:
+                    latest.setdefault(entry.key, []).append(entry.value)
+                for values in latest.values():
+                    authentic = filter(keep, (value.decode(errors="replace") for value in reversed(values)))
+                    list(itertools.islice(authentic, CHECKPOINTS_WEIGHED))
+
+    for signed in checkpoints.kept_on_disk(config):
+        keep(signed)
+    if config.kafka:
+        try:
+            asyncio.run(asyncio.wait_for(read_topic(), KAFKA_SECONDS))
+        except (TimeoutError, CustomsError) as error:
+            cause = str(error) or f"no answer in {KAFKA_SECONDS} s"
+            warn(f"Not compared with the checkpoints kept in Kafka: {cause}")
+    if forged:
+        warn(f"Ignored {forged} kept checkpoints that no trusted key signed.")
+    return list(newest.values())
+
+
+class Erasure:
+    """The removal of a person's bodies, or of some calls': `preview`, then `announce`, then `carry_out`."""
+
+    def __init__(self, config: Config, person: str | None, calls: Sequence[str]) -> None:
+        self._config, self._person, self._calls = config, person, calls
+        subject: dict[str, Any] = {"person": person} if person else {"calls": calls}
+        signer, self._rules = Signer(Keys(config).ring("checkpoint")[0]), Erasures()
+        self._signed = signer.sign("erasure", time=events.now(), **subject)
+        self._rules.learn(self._signed, own_trust(config))
+
+    def preview(self, store: Store) -> tuple[int, int, list[Row]]:
+        """How many bodies and calls it covers, and the latest of those calls. Raises if it names nothing."""
+        newest_checkpoints(store, own_trust(self._config))  # the rule must be signed by the store's own key
+        person, calls = self._person, self._calls
+        query = "SELECT DISTINCT call_id FROM records WHERE call_id IN {calls:Array(String)}"
+        for call in sorted({*calls} - {row["call_id"] for row in store.query(query, {"calls": calls})}):
+            raise CustomsError(f"no call has the id {call}, so nothing was erased")
+        query = "SELECT 1 FROM records WHERE person = {person:String} LIMIT 1"
+        if person and not store.value(query, {"person": person}):
+            raise CustomsError(
+                "that person has no records, so nothing was erased. To erase a data subject's value, find "
+                "its calls with `customs audit lineage --value`"
+            )
+        chosen = [queries.Filter(call_id=call) for call in calls] or [queries.Filter(person=person)]
+        pages = (queries.page(store, which, PREVIEW_CALLS) for which in chosen[-PREVIEW_CALLS:])
+        latest = [row for page in pages for row in reversed(page)]
+        total = len(calls) or queries.count(store, chosen[0])
+        return erasure.covered_bodies(store, self._rules), total, latest
+
+    async def announce(self, bodies: int) -> str:
+        """Puts the rule on record, and returns its event's id."""
+        async with reviewing(self._config) as review:
+            return await review.erase(self._person or "", self._signed, bodies=bodies, by=getpass.getuser())
+
+    def carry_out(self, store: Store, event_id: str) -> None:
+        """Returns once no part of the store holds the bodies."""
+        # Once the processors have chained the erasure, they store no more of these bodies.
+        chained = "SELECT count() FROM records WHERE call_id = {call:String}"
+        deadline = time.monotonic() + CHAINING_SECONDS
+        while not store.value(chained, {"call": event_id}) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        erasure.purge(store, self._rules)
+        erasure.wait_for_old_parts(store)
+        if left := erasure.covered_bodies(store, self._rules):
+            raise CustomsError(f"the erasure is recorded, but {left:,} bodies are still stored. Erase again")
