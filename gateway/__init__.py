@@ -1,13 +1,16 @@
 """The gateway: decides on each call, relays it, and records it.
 
-Start at `decisions.py`, where the six decisions read in order. They draw on parts that do no I/O:
+Start at `relay.py`, which takes one call through the six decisions and does all of its waiting.
 
-    protocol/     JSON-RPC, mirrored headers, SSE framing, edits that keep every other byte
-    identity/     who a token names (its keys and introspection do fetch)
-    policy.py     what that agent may do
-    inspection.py what a message holds, and its two masked forms: for the reader and for the record
-    replies.py    everything that happens to a server's message before it is released
+    http/        the listener: takes requests from aiohttp, and writes the answers
+    exchange/    the decisions themselves, as functions from one value to the next, with no I/O
+    upstream/    reaches a server: transports and credentials
+    catalogue/   tool definitions, and which of them agents get
+    audit/       numbers and writes the events
+    inspection/  what a message holds, and its masked forms: for the reader and for the record
+    policy/      what each agent may do, and the snapshot of the whole configuration
+    identity/    who a token names
+    protocol/    JSON-RPC, mirrored headers, SSE framing, and edits that keep every other byte
 
-`server.py` takes requests from aiohttp, `relay.py` talks to the upstream, and `audit.py` writes the events.
-Any step ends a call by raising a `Refusal`, which is recorded and turned into a response in one place.
+Any step ends a call by raising a `Refusal`, which the relay records and answers in one place.
 """

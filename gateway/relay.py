@@ -1,252 +1,320 @@
-"""Forwards a call, and releases each of the server's messages once its event is durable."""
+"""Takes one call through the six decisions. The decisions are in `exchange/`; all of the waiting is here."""
 
 import asyncio
-import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
-import aiohttp
-from aiohttp import web
+from msgspec import structs
 
-from gateway import handles, replies, verdicts
-from gateway.call import Call
-from gateway.connections import Response
-from gateway.inspection import Inspection
-from gateway.protocol import jsontext, messages, sse
-from gateway.protocol.messages import END_SESSION, STREAM
-from gateway.refusal import Refusal, UpstreamFault
-from gateway.replies import Reply
-from gateway.upstream import BOTH, EVENT_STREAM, FAILURES, JSON, fault_of, media_type
-from schemas.events import Outcome
+from gateway import threads
+from gateway.audit.call import CallRecord
+from gateway.catalogue.definitions import NO_TOOL, Definition, KnownTool
+from gateway.exchange import arguments, authorization, version
+from gateway.exchange.answers import Answer, refused
+from gateway.exchange.received import receive
+from gateway.exchange.release import Release, release, unusable
+from gateway.exchange.values import Authorized, Caller, Cleared, Request
+from gateway.identity.secret import Secret
+from gateway.identity.verifier import Token
+from gateway.inspection import handles
+from gateway.protocol import messages, sse
+from gateway.protocol.messages import END_SESSION, EVENT_STREAM, JSON, QUIET, STREAM, Frame, Message
+from gateway.refusal import INTERNAL_ERROR, Refusal, UpstreamFault, over_limit, unrecordable, upstream_fault
+from gateway.registry import Registry
+from gateway.upstream.credentials import Issued
+from gateway.upstream.server import OwnSession
+from gateway.upstream.transport import Outgoing, Reply
+from schemas.errors import Unrecordable
 
-KEEP_ALIVE_SECONDS = 15
-DRAIN_SECONDS = 1
+logger = logging.getLogger(__name__)
 
-_PASS = {"decision": "pass"}
-_DROPPED = {
-    "decision": "modify",
-    "step": "results",
-    "rule": "results.modified",
-    "reason": "dropped an event's id or comment",
-}
+_SUBSCRIPTIONS = (STREAM, "subscriptions/listen")
+_KEEP_ALIVE = Release([], sse.KEEP_ALIVE)
 _STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-_draining: set[asyncio.Task[None]] = set()
 
 
-class CallerLeft(Exception):
-    pass
+class Client(Protocol):
+    """The caller's side of one request. A caller that leaves cancels the task."""
+
+    method: str
+    headers: Mapping[str, str]  # names in lower case
+    streaming: bool  # the response has begun, so the answer can only be its last event
+
+    async def read(self, refusal: Refusal | None) -> bytes:
+        """The body. Of a caller that is to get `refusal`, only a small one; past that, it is raised."""
+
+    def check(self) -> None:
+        """Raises if the headers are not acceptable."""
+
+    async def stream(self, headers: Mapping[str, str], data: bytes) -> None:
+        """Sends part of an event stream, and waits while the caller is slow to read it."""
 
 
 class Relay:
-    """`stream` is set once the response has begun, and a refusal can only be its last event."""
+    def __init__(self, registry: Registry, route: str, client: Client) -> None:
+        self._registry, self._client = registry, client
+        self._in_force = in_force = registry.in_force
+        self._route = in_force.snapshot.routes[route]
+        self._record = CallRecord(in_force.snapshot, self._route, in_force.recorder, registry.clock)
+        self._task = asyncio.current_task()
+        self._interruption: Refusal | None = None
+        self._generation = registry.control.generation  # of the control state that it was authorized under
+        # The values that a refusal, or a change of policy, needs. Each is set once its step has passed.
+        self._message = Message.bodiless(client.method)
+        self._token: Token | None = None
+        self._modern = True
+        self._tool = ""
+        self._cleared: Cleared | None = None
+        self._headers: dict[str, str] = {}  # of the server's reply, as the caller gets them
 
-    def __init__(self, call: Call, request: web.BaseRequest, reauthorize: Callable[[Call], None]) -> None:
-        self._call, self._request, self._reauthorize = call, request, reauthorize
-        self.headers = call.setup.site.cors(call.headers) if "origin" in call.headers else {}
-        self.stream: web.StreamResponse | None = None
-        self.withheld: Inspection | None = None  # the reply that a refusal kept back, for the record
-        self._resumable = False
-
-    async def forward(self, body: bytes, mirrored: dict[str, str]) -> web.StreamResponse:
-        call, upstream = self._call, self._call.route.upstream
-        method = call.message.method
-        headers = {"Accept": _accept(call), **call.session, **mirrored}
-        if body:
-            headers["Content-Type"] = JSON
-        if "traceparent" in call.headers and messages.trace_of(call.headers["traceparent"]):
-            headers["traceparent"] = call.headers["traceparent"]
-        if method == STREAM and "last-event-id" in call.headers:
-            headers["Last-Event-ID"] = call.headers["last-event-id"]
-        endless = method in (STREAM, "subscriptions/listen")
-        waits = upstream.call_waits
-        if endless:
-            waits = waits._replace(total=min(waits.total, call.token.expires - time.time()))
-        call.forwarded = True
+    async def serve(self) -> Answer:
+        """However the call ends, it has a closing event before the caller has an answer."""
         try:
-            response = await upstream.send("POST" if body else method, body, headers, call.token, waits)
-            try:
-                self._take_headers(response)
-                if (
-                    response.status == 200
-                    and media_type(response.headers.get("Content-Type", "")) == EVENT_STREAM
-                ):
-                    return await self._relay_events(response, endless)
-                return await self._relay_body(response)
-            finally:
-                _let_go(response, reusable=call.closed)
-        except FAILURES as error:
-            raise fault_of(error) from None
-        except sse.EventTooLarge:
-            raise upstream.too_large() from None
-
-    def _take_headers(self, response: Response) -> None:
-        call = self._call
-        if not call.modern and (session := response.headers.get("Mcp-Session-Id")):
-            self.headers["Mcp-Session-Id"] = call.seals.seal_handle(handles.SESSION, session)
-        if response.status >= 400 and response.headers.get("Retry-After", "").isdecimal():
-            self.headers["Retry-After"] = response.headers["Retry-After"]
-
-    async def _relay_body(self, response: Response) -> web.Response:
-        call, status = self._call, response.status
-        raw = await call.route.upstream.body(response)
-        if status < 300 and not call.message.expects_reply:
-            await call.close("ok" if call.message.method == END_SESSION else "accepted", status, _PASS)
-            return web.Response(status=status, headers=self.headers)
-        try:
-            *earlier, last = examined = sorted(await replies.examine(call, raw), key=_is_last)
-            if status < 400 and last.outcome is None and not last.is_error:
-                raise UpstreamFault("invalid", "the upstream's reply does not answer this request")
-        except UpstreamFault:
-            if status < 400:
+            return await self._decide()
+        except Refusal as raised:
+            refusal = replace(raised)  # a copy has no traceback, which would keep this frame and its messages
+        except Unrecordable:
+            refusal = unrecordable()
+        except asyncio.CancelledError:
+            if not (self._interruption and self._task and self._task.uncancel() == 0):
+                self._abandon()
                 raise
-            raise _http_error(call, status, raw) from None
-        kept = [reply for reply in earlier if await self._record(reply)]
-        await self._close(last, last.outcome or "error", status)
-        body = last.inspection.wire
-        if len(examined) > 1 or raw.lstrip()[:1] == b"[":
-            body = jsontext.array(reply.inspection.wire for reply in (*kept, last))
-        return web.Response(status=status, body=body, headers={"Content-Type": JSON, **self.headers})
-
-    async def _relay_events(self, response: Response, endless: bool) -> web.StreamResponse:
-        call, content, framer = self._call, response.content, self._call.route.upstream.framer()
-        self.headers |= _STREAM_HEADERS
-        if endless:
-            response.stop_timers()
-        while not content.at_eof():
-            if not content.is_eof():
-                await self.write(b"")
-            chunk = response.arrived() or await self._next_chunk(content, endless)
-            if endless or self.stream:
-                self._check_still_allowed(endless)
-            for event in framer.feed(chunk):
-                released = await self._release(event)
-                if call.closed:
-                    return await self.finish(released)
-                await self.write(released)
-        # A legacy server may hang up on purpose, for the client to resume with GET.
-        if call.message.expects_reply and not (self._resumable and not call.modern):
-            raise UpstreamFault("invalid", "the upstream's stream ended before its reply")
-        await call.close("accepted", 200, _PASS)
-        return await self.finish(b"")
-
-    async def _next_chunk(self, content: aiohttp.StreamReader, endless: bool) -> bytes:
-        expires_in = self._call.token.expires - time.time() if endless else KEEP_ALIVE_SECONDS
-        try:
-            async with asyncio.timeout(min(KEEP_ALIVE_SECONDS, expires_in)) as quiet:
-                return await content.readany()
-        except TimeoutError:
-            if not quiet.expired():
-                raise
-        await self.write(sse.KEEP_ALIVE)
-        return b""
-
-    def _check_still_allowed(self, endless: bool) -> None:
-        if endless and time.time() >= self._call.token.expires:
-            expiry = Refusal("token.expired", "the token has expired; open the stream again with a new one")
-            expiry.decision, expiry.outcome = "pass", "ok"
-            raise expiry
-        self._reauthorize(self._call)
-
-    async def _release(self, event: sse.Event) -> bytes:
-        """What the caller gets for this event."""
-        if event.fields.get(b"event") == b"endpoint":
-            reason = "the upstream speaks the HTTP+SSE transport of 2024-11-05, which is not served"
-            raise UpstreamFault("invalid", reason, rule="version.http_sse")
-        self._resumable |= b"id" in event.fields
-        # A client that loses an id resumes from the one before.
-        fields = {key: text for key, text in event.fields.items() if key == b"event" or self._is_clean(text)}
-        if not (clean := fields == event.fields and self._is_clean(event.asides)):
-            await self._call.record("message", _DROPPED)
-        data = b""
-        if event.is_message:
-            try:
-                examined = await replies.examine(self._call, event.data)
-            except UpstreamFault as fault:  # clients skip what they cannot read, and so do we
-                fault.decision = "modify"
-                await self._call.record("message", verdicts.of_refusal(self._call, fault, None))
-                return b""
-            texts = [
-                reply.inspection.wire for reply in sorted(examined, key=_is_last) if await self._record(reply)
-            ]
-            data = jsontext.array(texts) if len(texts) > 1 else b"".join(texts)
-        elif event.fields.get(b"event", b"") not in (b"message", b""):
-            return sse.KEEP_ALIVE  # no client reads an event of another type
-        return event.raw if clean and data == event.data else sse.compose(fields, data)
-
-    def _is_clean(self, raw: bytes) -> bool:
-        text = raw.decode(errors="replace")
-        return not text or self._call.quote(text) == text
-
-    async def _record(self, reply: Reply) -> bool:
-        """Whether the message may be released."""
-        call = self._call
-        if reply.outcome and not call.closed:
-            await self._close(reply, reply.outcome, 200)
-        elif reply.refusal:
-            await call.record(
-                "message", verdicts.of_refusal(call, reply.refusal, reply.inspection), reply.inspection
+            refusal = self._interruption
+        except Exception:
+            logger.exception("a call failed inside the gateway")
+            refusal = Refusal(
+                "gateway.fault", "the gateway failed; see its log", status=500, code=INTERNAL_ERROR
             )
-        elif reply.has_content:
-            fields = verdicts.of_inspection(call, reply.inspection, reply.clearance, "results")
-            await call.record("message", fields, reply.inspection)
-        return not reply.refusal
+        finally:
+            self._registry.open_calls.discard(self)
+        return await asyncio.shield(self._refuse(refusal))
 
-    async def _close(self, reply: Reply, outcome: Outcome, status: int) -> None:
-        if reply.refusal:
-            reply.refusal.outcome, self.withheld = outcome, reply.inspection
-            raise reply.refusal
-        fields = verdicts.of_inspection(self._call, reply.inspection, reply.clearance, "results")
-        await self._call.close(outcome, status, fields, reply.inspection)
+    async def _decide(self) -> Answer:
+        record, route = self._record, self._route
+        # The token is read first only so that a refusal at the first step is recorded under its person.
+        token = await self._verify_token()
 
-    async def write(self, data: bytes) -> None:
-        """Waits while the caller is slow, which in turn slows the upstream."""
+        record.step = "version"
+        request = await self._read_request(token)
+
+        record.step = "identity"
+        if isinstance(token, Refusal):
+            raise replace(token)
+        caller = authorization.identify(route, token)
+
+        record.step = "authorization"
+        call = self._authorize(request, caller)
+        tool = await self._find_tool(call) if self._tool else NO_TOOL
+
+        record.step = "arguments"
+        if arguments.header_fault(request, tool):
+            tool = await self._find_tool(call, refresh=True)
+            if fault := arguments.header_fault(request, tool):
+                raise replace(fault)
+        cleared = await threads.run(len(request.message.raw), arguments.clear, call, tool)
+        server = self._in_force.servers[route.name]
+        credential = await server.credentials.issue(caller.token)
+        record.secrets.append(credential.secret)
+
+        record.step = "audit"
+        record.note_request(request.message, request.headers, self._tool, tool.pinned is not None)
+        await record.request(cleared)
+
+        record.step, record.forwarded, self._cleared = "results", True, cleared
+        reply = await server.send(self._outgoing(cleared), credential)
         try:
-            if self.stream is None:
-                self.stream = web.StreamResponse(headers=self.headers)
-                await self.stream.prepare(self._request)
-            if data:
-                await self.stream.write(data)
-        except ConnectionError:
-            raise CallerLeft from None
+            return await self._relay(reply, credential)
+        finally:
+            reply.close(answered=record.closed)
 
-    async def finish(self, data: bytes) -> web.StreamResponse:
-        if self.stream is None:  # the whole stream arrived at once, and can leave at once
-            return web.Response(body=data, headers=self.headers)
-        with suppress(ConnectionError):
-            await self.stream.write_eof(data)
-        return self.stream
+    async def _verify_token(self) -> Token | Refusal:
+        header = self._client.headers.get("authorization")
+        try:
+            self._token = token = await self._in_force.verifier.verify(header, self._route.audiences)
+        except Refusal as refusal:
+            self._record.secrets.append(Secret(header or ""))
+            return replace(refusal)
+        self._record.secrets.append(token.secret)
+        self._record.note_caller(token.principal)
+        return token
 
+    async def _read_request(self, token: Token | Refusal) -> Request:
+        client, limits = self._client, self._in_force.snapshot.limits
+        try:
+            if client.method == "POST":
+                raw = await client.read(token if isinstance(token, Refusal) else None)
+                self._message = await threads.run(len(raw), messages.parse, raw, limits.depth)
+        finally:
+            client.check()  # after the body, so that its refusal can name the request's id
+        if self._token:  # only verified callers count, so that strangers cannot crowd them out
+            self._registry.open_calls.add(self)
+            if len(self._registry.open_calls) > limits.open_calls:
+                raise over_limit("open_calls", limits.open_calls, "the count of calls in progress", 503)
+        request = version.check(self._route.settings, self._message, client.headers)
+        self._modern = request.modern
+        return request
 
-def _is_last(reply: Reply) -> bool:
-    return reply.outcome is not None
+    def _authorize(self, request: Request, caller: Caller) -> Authorized:
+        route, message, principal = self._route, request.message, caller.token.principal
+        opened = authorization.open_handles(route, request, caller)
+        self._tool = opened.tool
+        if route.shadow:
+            self._record.shadow = authorization.try_shadow(route.shadow, principal, message, opened.tool)
+        call = authorization.authorize(route, request, caller, opened, self._registry.control.get)
+        self._record.note_grant(call.permit)
+        if call.permit.rate_limits and message.target:
+            self._registry.rates.admit(call.permit.rate_limits, principal, opened.tool or message.target)
+        return call
 
+    async def _find_tool(self, call: Authorized, refresh: bool = False) -> KnownTool:
+        catalogue, scope = self._in_force.catalogues[call.route.name], call.caller.scope
+        listed = catalogue.list_for(scope)
+        if refresh or listed.lacks(self._tool):
+            await listed.refresh(partial(self._fetch_tools, call), self._tool)
+        return catalogue.find(scope, self._tool, listed)
 
-def _accept(call: Call) -> str:
-    sent = call.headers.get("accept", BOTH).lower()
-    if (JSON in sent) == (EVENT_STREAM in sent) or "*/*" in sent:
-        return BOTH
-    return JSON if JSON in sent else EVENT_STREAM
+    async def _fetch_tools(self, call: Authorized) -> dict[str, Definition]:
+        in_force, route, token = self._in_force, call.route, call.caller.token
+        fields = {"route": route.name, "server": route.uri, "method": "tools/list", **token.principal.fields}
+        await in_force.recorder.event("upstream", fields)
+        session = OwnSession(in_force.servers[route.name], call.opened.session, token)
+        texts = await session.list_all("tools/list", "tools")
+        return await in_force.catalogues[route.name].observe(call.caller.scope, texts)
 
+    def _outgoing(self, cleared: Cleared) -> Outgoing:
+        method, seconds = self._message.method, self._route.settings.timeouts.total
+        if endless := method in _SUBSCRIPTIONS:
+            seconds = min(seconds, cleared.call.caller.token.expires - self._registry.clock.time())
+        return Outgoing(method, cleared.body, cleared.headers, seconds, endless)
 
-def _http_error(call: Call, status: int, body: bytes) -> UpstreamFault:
-    """A 4xx keeps its status: on 404 a client starts a session, on 400 it tries an older revision."""
-    text = call.quote(body.decode(errors="replace"))
-    reason = f"the upstream answered {status}: {' '.join(text.split())[:200]}".removesuffix(": ")
-    return UpstreamFault("error", reason, status=status if status < 500 else 502)
+    async def _relay(self, reply: Reply, credential: Issued) -> Answer:
+        """The one loop that records, and then releases."""
+        record, client, asked, headers = self._record, self._client, self._message, self._headers
+        self._take_headers(reply)
+        if not reply.streamed and reply.status < 300 and not asked.expects_reply:
+            outcome, status = ("ok", reply.status) if asked.method == END_SESSION else ("accepted", 202)
+            await record.close(outcome, status, {"decision": "pass"})  # type: ignore[arg-type]
+            return Answer(status, b"", headers)
+        headers |= _STREAM_HEADERS if reply.streamed else {"Content-Type": JSON}
+        if reply.streamed and not reply.arrived:
+            await client.stream(headers, b"")
+        resumable = False
+        while frame := await reply.read():
+            released = _KEEP_ALIVE if frame is QUIET else await self._release(frame, credential.secret)
+            for verdict in released.verdicts:
+                if isinstance(verdict, Refusal):
+                    await record.omission(verdict)
+                elif verdict.has_content:
+                    await record.result(verdict, reply.status)
+            if released.refusal:
+                raise replace(released.refusal)
+            if record.closed:
+                return Answer(reply.status, released.data, headers)
+            resumable |= bool(frame.event and b"id" in frame.event.fields)
+            await client.stream(headers, released.data)
+        # A legacy server may hang up on purpose, for the client to resume with GET.
+        if asked.expects_reply and not (resumable and not self._modern):
+            raise upstream_fault("invalid", "the upstream's stream ended before its reply")
+        await record.close("accepted", 200, {"decision": "pass"})
+        return Answer(200, b"", headers)
 
+    def _take_headers(self, reply: Reply) -> None:
+        assert self._cleared
+        if not self._modern and (session := reply.headers.get("mcp-session-id")):
+            self._headers["Mcp-Session-Id"] = self._cleared.call.caller.seals.seal_handle(
+                handles.SESSION, session
+            )
+        if reply.status >= 400 and reply.headers.get("retry-after", "").isdecimal():
+            self._headers["Retry-After"] = reply.headers["retry-after"]
 
-def _let_go(response: Response, reusable: bool) -> None:
-    """A connection is kept only after the call's own reply, and only if the stream soon ends."""
+    async def _release(self, frame: Frame, secret: Secret) -> Release:
+        cleared, size = self._still_cleared(), len(frame.data)
+        served: dict[bytes, Definition] = {}
+        route, scope = cleared.call.route, cleared.call.caller.scope
+        catalogue = self._in_force.catalogues[route.name]
+        deep = self._in_force.deep if route.settings.wait_for_deep else None
+        try:
+            is_message = frame.data or not frame.event
+            received = (
+                await threads.run(size, receive, frame.data, self._message, secret) if is_message else []
+            )
+            for message in received:
+                if message.tools is not None:
+                    served |= await catalogue.learn(scope, message.tools)
+                if message.outdates_tools:
+                    catalogue.list_for(scope).stale = True
+            work = (release, cleared, frame, received, served, secret, deep)
+            return await threads.run(size, *work, deep=deep is not None)
+        except UpstreamFault as fault:
+            return unusable(frame, fault, route.inspector, secret)
 
-    async def drain() -> None:
-        with closing(response), suppress(*FAILURES):
-            await asyncio.wait_for(response.content.readany(), DRAIN_SECONDS)
+    def _still_cleared(self) -> Cleared:
+        """The call under the policy in force now. It obeys a reload, a suspension or a quarantine."""
+        assert self._cleared
+        registry, call = self._registry, self._cleared.call
+        token, generation = call.caller.token, registry.control.generation
+        if self._message.method in _SUBSCRIPTIONS and registry.clock.time() >= token.expires:
+            reason = "the token has expired; open the stream again with a new one"
+            raise Refusal("token.expired", reason, decision="pass", outcome="ok")
+        if registry.in_force is not self._in_force:
+            self._in_force = in_force = registry.in_force
+            self._record.note_policy(in_force.snapshot, in_force.recorder)
+            if not (route := in_force.snapshot.routes.get(self._route.name)):
+                raise Refusal("route.unknown", "this server is no longer served")
+            in_force.verifier.check_still_trusted(token, route.audiences)
+            self._route = route
+        elif generation == self._generation:
+            return self._cleared
+        caller = authorization.identify(self._route, token)
+        call = authorization.authorize(self._route, call.request, caller, call.opened, registry.control.get)
+        self._cleared, self._generation = structs.replace(self._cleared, call=call), generation
+        return self._cleared
 
-    if not reusable:
-        response.abort()
-    elif not response.content.is_eof():
-        task = asyncio.create_task(drain())
-        _draining.add(task)
-        task.add_done_callback(_draining.discard)
-    else:
-        response.close()
+    def review(self) -> None:
+        """Ends the call if it is no longer allowed. Called once a second, however quiet the server."""
+        try:
+            if self._cleared and self._client.streaming:
+                self._still_cleared()
+        except Refusal as refusal:
+            self.interrupt(replace(refusal))
+
+    def interrupt(self, refusal: Refusal) -> None:
+        """Ends the call from outside, wherever it is waiting."""
+        if self._task and not self._interruption and not self._record.closed:
+            self._interruption = refusal
+            self._task.cancel()
+
+    def _needs_event(self, rule: str) -> bool:
+        if not self._record.begun:
+            self._record.note_request(self._message, self._client.headers, self._tool, pinned=False)
+        if self._record.closed:
+            return False
+        return self._token is not None or self._registry.strangers.gets_a_row(self._route.name, rule)
+
+    def _abandon(self) -> None:
+        if self._needs_event(rule := "request.abandoned"):
+            first = {} if self._record.begun else {"decision": "block", "rule": rule}
+            self._record.close(
+                "cancelled", 499, {"decision": "pass", "reason": "the caller disconnected", **first}
+            )
+
+    async def _refuse(self, refusal: Refusal) -> Answer:
+        record, message, streaming = self._record, self._message, self._client.streaming
+        if self._token and message.raw and not record.begun and not refusal.withheld:
+            scan = partial(self._route.inspector.for_record, message.raw, "arguments", self._token.secret)
+            with suppress(Refusal):
+                refusal = replace(refusal, withheld=await threads.run(len(message.raw), scan))
+        refusal = record.masked(refusal)
+        try:
+            if self._needs_event(refusal.rule):
+                await record.refusal(refusal, 200 if streaming else refusal.status)
+        except Unrecordable:
+            refusal = unrecordable()
+        answer = refused(refusal, message, self._modern)
+        if streaming:
+            return Answer(200, sse.message(answer.body) if message.expects_reply else b"", {})
+        return structs.replace(answer, headers={**self._headers, **answer.headers})

@@ -4,7 +4,7 @@ import orjson
 from console.cli.base import Installation, command
 from console.output import printable, warn
 from gateway.identity.issuers import IssuerKeys
-from gateway.policy import policy_text, policy_version
+from gateway.policy.snapshot import policy_text, policy_version
 from infra.tls import client_context, server_context
 from schemas.config import Config
 from schemas.config.checks import labels_by_tool

@@ -11,11 +11,11 @@ import click
 
 from console.cli.base import Installation, command
 from console.services.review import local_operator
-from gateway import launches
-from gateway.audit import Recorder
-from gateway.inspection import Inspector
-from gateway.launches import LaunchReport
-from gateway.reports import masked
+from gateway.audit.recorder import Recorder
+from gateway.identity.secret import Secret
+from gateway.inspection.inspector import Inspector
+from gateway.reports import launches
+from gateway.reports.launches import LaunchReport
 from infra.keys import Keys
 from infra.log import open_log
 from infra.tls import client_context
@@ -106,7 +106,7 @@ async def _record(config: Config, report: LaunchReport) -> None:
         inspector = Inspector(config, Keys(config).ring("fingerprint")[0])
         async with open_log(config) as log:
             await Recorder(config, log).event(
-                *masked(report.as_report(), inspector, {"person": report.operator})
+                *report.as_report().masked(inspector, {"person": report.operator}, Secret())
             )
         return
     if not (token := os.environ.get(TOKEN_VARIABLE, "").strip()):

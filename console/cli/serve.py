@@ -40,7 +40,7 @@ async def gateway(here: Installation, worker: str | None) -> None:
 
     $ customs gateway -c /etc/customs/customs.yaml
     """
-    from gateway.app import running
+    from gateway.app import running, tune_process
 
     configure_logging()
     path, config, supervisor = here.path, here.config, Supervisor()
@@ -50,6 +50,7 @@ async def gateway(here: Installation, worker: str | None) -> None:
         else:
             served = await stack.enter_async_context(running(path, config, share_port=config.workers > 1))
             logger.info("serving %s", ", ".join(map(config.resource_uri, config.routes)) or "no routes")
+            tune_process()
 
             async def problem() -> str | None:
                 return served.problem

@@ -14,10 +14,10 @@ from console.parsing import choose
 from gateway.identity import development
 from gateway.identity.issuers import names_of
 from gateway.identity.principal import Principal, resolve
-from gateway.identity.verifier import require_person
-from gateway.policy import RoutePolicy
+from gateway.identity.verifier import require_person, verifier_of
+from gateway.policy.grants import RoutePolicy
+from gateway.policy.snapshot import audiences_of
 from gateway.refusal import Refusal
-from gateway.state import audiences_of, verifier_of
 from infra.keys import Keys
 from schemas.config import Config
 from schemas.config.identity import Claims

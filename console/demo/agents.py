@@ -18,9 +18,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from yarl import URL
 
 from console.demo.samples import Samples
-from gateway.protocol.messages import CAPABILITIES_KEY, VERSION_KEY
+from gateway.protocol.messages import BOTH, CAPABILITIES_KEY, VERSION_KEY
 from gateway.protocol.revisions import MODERN
-from gateway.upstream import BOTH
 from infra.http import listening
 from schemas.config import Config
 from schemas.errors import CustomsError

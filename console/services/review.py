@@ -17,8 +17,8 @@ from typing import Any
 
 from console.output import printable
 from detectors import Scanner
-from gateway.definitions import Definition
-from gateway.sealing import Sealer
+from gateway.catalogue.definitions import Definition
+from gateway.inspection.sealing import Sealer
 from infra.control import ControlState
 from infra.keys import Keys
 from infra.log import open_log

@@ -1,13 +1,15 @@
 """Asks a server what it speaks and offers, in the newest revision that it knows."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from gateway.protocol.jsontext import get, parse_tolerantly
+from gateway.protocol.messages import END_SESSION
 from gateway.protocol.revisions import LEGACY, MODERN
-from gateway.refusal import UpstreamFault
-from gateway.upstream import FAILURES, Upstream
+from gateway.refusal import UpstreamFault, upstream_fault
+from gateway.upstream.server import OwnSession, Server
 from schemas.config.limits import Limits
 from schemas.config.routes import Route
 
@@ -24,11 +26,11 @@ class Survey:
 
 async def survey(route: Route) -> Survey:
     """Raises an UpstreamFault."""
-    upstream = Upstream(route, Limits())
-    session = {"mcp-protocol-version": MODERN}
+    upstream = Server.of(route, Limits(), None, time)
+    session = OwnSession(upstream, {"mcp-protocol-version": MODERN})
 
     async def listed(method: str, key: str) -> list[Any]:
-        return list(map(parse_tolerantly, await upstream.list_all(method, key, session)))
+        return list(map(parse_tolerantly, await session.list_all(method, key)))
 
     async def optional(method: str, key: str) -> list[Any]:
         try:
@@ -37,10 +39,10 @@ async def survey(route: Route) -> Survey:
             return []
 
     try:
-        greeting = await _greet(upstream, session)
+        greeting = await _greet(session)
         server = greeting.get("serverInfo") or get(greeting, "_meta", "io.modelcontextprotocol/serverInfo")
         return Survey(
-            session["mcp-protocol-version"],
+            session.headers["mcp-protocol-version"],
             str(get(server, "name") or ""),
             await listed("tools/list", "tools"),
             await optional("resources/list", "resources"),
@@ -48,16 +50,16 @@ async def survey(route: Route) -> Survey:
             await optional("prompts/list", "prompts"),
         )
     finally:
-        if "mcp-session-id" in session:
-            with suppress(UpstreamFault, *FAILURES):
-                (await upstream.send("DELETE", b"", session, None, upstream.own_waits)).close()
-        await upstream.close()
+        if "mcp-session-id" in session.headers:
+            with suppress(UpstreamFault):
+                await session.tell(END_SESSION)
+        upstream.transport.close()
 
 
-async def _greet(upstream: Upstream, session: dict[str, str]) -> dict[str, Any]:
+async def _greet(session: OwnSession) -> dict[str, Any]:
     async def result_of(method: str, params: dict[str, Any]) -> Any:
         try:
-            return get(parse_tolerantly(await upstream.ask(method, params, session)), "result")
+            return (await session.ask(method, params)).value.get("result")
         except UpstreamFault as fault:
             if fault.outcome != "invalid":
                 raise
@@ -66,7 +68,7 @@ async def _greet(upstream: Upstream, session: dict[str, str]) -> dict[str, Any]:
     discovered = await result_of("server/discover", {})
     if isinstance(discovered, dict) and MODERN in str(discovered.get("supportedVersions", MODERN)):
         return discovered
-    session.clear()
+    session.headers.clear()
     hello = {
         "protocolVersion": LEGACY[0],
         "capabilities": {},
@@ -75,9 +77,9 @@ async def _greet(upstream: Upstream, session: dict[str, str]) -> dict[str, Any]:
     initialized = await result_of("initialize", hello)
     if not isinstance(version := get(initialized, "protocolVersion"), str):
         reason = "it answers neither server/discover nor initialize; is this its Streamable HTTP endpoint?"
-        raise UpstreamFault("invalid", reason)
+        raise upstream_fault("invalid", reason)
     if version not in LEGACY:
-        raise UpstreamFault("invalid", f"it speaks only revision {version}, which Customs does not serve")
-    session["mcp-protocol-version"] = version
-    await upstream.ask("notifications/initialized", {}, session)
+        raise upstream_fault("invalid", f"it speaks only revision {version}, which Customs does not serve")
+    session.headers["mcp-protocol-version"] = version
+    await session.tell("notifications/initialized")
     return dict(initialized)

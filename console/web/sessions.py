@@ -13,7 +13,7 @@ import orjson
 from aiohttp import web
 from yarl import URL
 
-from gateway.sealing import Sealer
+from gateway.inspection.sealing import Sealer
 from infra.keys import Keys, private_folder
 from schemas.config import Config, HostPort
 from schemas.config.console import MAX_SESSION_HOURS

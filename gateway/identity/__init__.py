@@ -1,1 +1,1 @@
-"""The second decision: who is calling. And what the upstream gets instead of their token."""
+"""The second decision: which person and agent a token names."""

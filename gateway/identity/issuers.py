@@ -11,8 +11,9 @@ import orjson
 from yarl import URL
 
 from gateway.identity.fetch import FetchError, fetch_json
-from gateway.rates import Bucket
+from gateway.policy.rates import Bucket
 from infra.config_file import read_text
+from schemas.clock import Clock
 from schemas.config.identity import Issuer
 from schemas.errors import ConfigError
 
@@ -81,15 +82,15 @@ def signing_keys(document: Any) -> list[jwt.PyJWK]:
 class IssuerKeys:
     """`keys` is replaced, never changed, and only when the issuer's set has changed."""
 
-    def __init__(self, settings: Issuer) -> None:
-        self.settings = settings
+    def __init__(self, settings: Issuer, clock: Clock = time) -> None:
+        self.settings, self._clock = settings, clock
         self.keys: list[jwt.PyJWK] = []
         self.metadata: dict[str, Any] = {}
         self.problem: str | None = None
         self._document: Any = None
         self._due = 0.0
         self._refreshing: asyncio.Task[None] | None = None
-        self._unknown_keys = Bucket(UNKNOWN_KEY_BURST, 1 / UNKNOWN_KEY_SECONDS)
+        self._unknown_keys = Bucket(UNKNOWN_KEY_BURST, 1 / UNKNOWN_KEY_SECONDS, clock)
         if settings.jwks_file:
             try:
                 self._read_file()
@@ -97,7 +98,7 @@ class IssuerKeys:
                 raise ConfigError(f"{settings.jwks_file}: is not a JSON key set: {error}") from None
 
     def refresh_if_due(self) -> None:
-        if time.monotonic() >= self._due:
+        if self._clock.monotonic() >= self._due:
             self._start()
 
     async def refresh(self) -> None:
@@ -122,7 +123,7 @@ class IssuerKeys:
         else:
             self.problem = None
         soon = self.problem or self.settings.jwks_file
-        self._due = time.monotonic() + (RETRY_SECONDS if soon else REFRESH_SECONDS)
+        self._due = self._clock.monotonic() + (RETRY_SECONDS if soon else REFRESH_SECONDS)
 
     async def _load(self) -> None:
         settings, opaque = self.settings, self.settings.introspection

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from gateway.protocol.jsontext import get
 from schemas.config.identity import Claims, Preset
 
-Kind = Literal["person", "machine", "unknown"]
+SubjectType = Literal["person", "machine", "unknown"]
 ClaimSet = dict[str, Any]
 
 MAX_ACTORS = 10
@@ -23,7 +23,7 @@ class Principal:
     issuer: str
     person: str  # empty unless `kind` is "person"
     agent: str
-    kind: Kind = "person"
+    kind: SubjectType = "person"
     why: str = ""  # what in the token decided `kind`
     name: str = ""
     actors: tuple[str, ...] = ()
@@ -36,6 +36,11 @@ class Principal:
     def owner(self) -> str:
         """The person, distinct from anyone with the same id at another issuer."""
         return f"{self.issuer} {self.person}"
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        """Who this is, as every event says it."""
+        return {"person": self.person, "issuer": self.issuer, "agent": self.agent}
 
     @cached_property
     def entitlements(self) -> dict[str, list[str]]:
@@ -60,11 +65,11 @@ def _words(value: Any) -> frozenset[str]:
     return frozenset(word for text in _listed(value) for word in text.split())
 
 
-def _generic(claims: ClaimSet) -> tuple[Kind, str]:
+def _generic(claims: ClaimSet) -> tuple[SubjectType, str]:
     return "person", "its subject is neither its client nor its agent"
 
 
-def _keycloak(claims: ClaimSet) -> tuple[Kind, str]:
+def _keycloak(claims: ClaimSet) -> tuple[SubjectType, str]:
     username = _first(claims, "preferred_username")
     if username.startswith("service-account-") or "client_id" in claims or "clientId" in claims:
         return "machine", "it belongs to a service account"
@@ -75,7 +80,7 @@ def _keycloak(claims: ClaimSet) -> tuple[Kind, str]:
     return "person", "it has a user's name and no service account's marker"
 
 
-def _entra(claims: ClaimSet) -> tuple[Kind, str]:
+def _entra(claims: ClaimSet) -> tuple[SubjectType, str]:
     if claims.get("idtyp") == "app":
         return "machine", "its idtyp is app"
     if _words(claims.get("xms_sub_fct")) & {"11", "13"}:
@@ -85,13 +90,13 @@ def _entra(claims: ClaimSet) -> tuple[Kind, str]:
     return "person", "it has delegated scopes, and its subject is no agent"
 
 
-def _okta(claims: ClaimSet) -> tuple[Kind, str]:
+def _okta(claims: ClaimSet) -> tuple[SubjectType, str]:
     if claims.get("sub_profile", "user") != "user":
         return "machine", "its sub_profile is not user"
     return ("person", "it has a uid") if "uid" in claims else ("machine", "it has no uid")
 
 
-def _auth0(claims: ClaimSet) -> tuple[Kind, str]:
+def _auth0(claims: ClaimSet) -> tuple[SubjectType, str]:
     if claims.get("sub_profile", "user") != "user":
         return "machine", "its sub_profile is not user"
     if _first(claims, "sub").endswith("@clients") or claims.get("gty") == "client-credentials":
@@ -102,7 +107,7 @@ def _auth0(claims: ClaimSet) -> tuple[Kind, str]:
 
 
 class _Vendor(NamedTuple):
-    judge: Callable[[ClaimSet], tuple[Kind, str]]
+    judge: Callable[[ClaimSet], tuple[SubjectType, str]]
     person: tuple[str, ...]  # joined by "/"
     client: tuple[str, ...]  # the first that is present
     roles: tuple[str, ...] = ("roles",)

@@ -1,8 +1,9 @@
-"""A secret that the gateway itself knows: a caller's token or an upstream's credential.
+"""Secrets that the gateway itself knows: a caller's token or a server's credential.
 
-It may be opaque, and look like nothing that a detector finds.
+They may be opaque, and look like nothing that a detector finds.
 """
 
+import base64
 import re
 
 from detectors import marker
@@ -10,33 +11,50 @@ from detectors.decoding import DecodedMessage
 
 # A shorter one would match ordinary text by chance.
 MIN_SECRET_BYTES = 8
+REMEMBERED_RENEWALS = 3
 
-_UNESCAPED = re.compile(rb"[A-Za-z0-9_-]*")
+_BLOB = re.compile(rb'("blob"\s*:\s*")((?:[\w+/=-]++|\\[/nr])++)')
 
 
 class Secret:
-    __slots__ = ("_clue", "_text")
+    """Takes known secrets out of a message, however they are escaped or encoded in it."""
 
-    def __init__(self, header: str = "") -> None:
-        """From the value of a header that carries it, with or without a scheme."""
-        text = header.strip().rpartition(" ")[2].encode(errors="replace")
-        self._text = text if len(text) >= MIN_SECRET_BYTES else b""
-        # JSON writers and URLs escape punctuation, so the longest stretch without any is what to look for.
-        self._clue: bytes = max(_UNESCAPED.findall(self._text), key=len)
+    __slots__ = ("_plain", "_texts")
+
+    def __init__(self, *headers: str) -> None:
+        """From the values of the headers that carry them, with or without a scheme."""
+        texts = (header.strip().rpartition(" ")[2] for header in headers)
+        self._texts = [text for text in dict.fromkeys(texts) if len(text) >= MIN_SECRET_BYTES]
+        self._plain = [DecodedMessage(text.encode(errors="replace")).text for text in self._texts]
+
+    def renewed(self, header: str) -> "Secret":
+        """The secret that replaces this one, which still knows the last few."""
+        return Secret(header, *self._texts[:REMEMBERED_RENEWALS])
 
     def scrub(self, raw: bytes) -> bytes:
-        """With a marker in its place, however its punctuation is escaped; else the very same object."""
-        if not self._text or self._clue not in raw:
-            return raw
-        view, pieces, done = DecodedMessage(raw), [], 0
-        for match in re.finditer(re.escape(DecodedMessage(self._text).text), view.text):
-            start, end = view.raw_span(*match.span())
-            pieces += [raw[done:start], marker("secret").encode()]
-            done = end
-        return b"".join([*pieces, raw[done:]]) if pieces else raw
+        """The message with a marker in place of each secret; the very same object if it holds none."""
+        for plain in self._plain:
+            raw = _without(plain, raw)
+        if self._plain and b'"blob"' in raw and (scrubbed := _BLOB.sub(self._scrub_blob, raw)) != raw:
+            return scrubbed
+        return raw
 
-    def scrub_text(self, text: str) -> str:
-        return self.scrub(text.encode(errors="replace")).decode()
+    def _scrub_blob(self, blob: re.Match[bytes]) -> bytes:
+        try:
+            data = base64.b64decode(re.sub(rb"\\[nr]?", b"", blob[2]) + b"==", altchars=b"-_")
+        except ValueError:
+            return blob[0]
+        if not any(plain in data for plain in self._plain):
+            return blob[0]
+        return blob[1] + base64.b64encode(self.scrub(data))
 
 
-NO_SECRET = Secret()
+def _without(secret: bytes, raw: bytes) -> bytes:
+    if raw.isascii() and not (secret in raw or b"%" in raw or b"\\u" in raw or b"\\/" in raw):
+        return raw
+    decoded, pieces, done = DecodedMessage(raw), [], 0
+    for match in re.finditer(re.escape(secret), decoded.text) if secret in decoded.text else ():
+        start, end = decoded.raw_span(*match.span())
+        pieces += [raw[done:start], marker("secret").encode()]
+        done = end
+    return b"".join([*pieces, raw[done:]]) if pieces else raw

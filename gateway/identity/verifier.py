@@ -8,14 +8,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jwt
+from cachetools import FIFOCache
 
 from gateway.identity import development
 from gateway.identity.fetch import FetchError, fetch_json
 from gateway.identity.issuers import IssuerKeys, names_of
 from gateway.identity.principal import Principal, resolve
 from gateway.identity.secret import Secret
-from gateway.refusal import UNAVAILABLE, Refusal
-from schemas.bounded import Bounded
+from gateway.refusal import Refusal, unavailable
+from infra.keys import Keys
+from schemas.clock import Clock
+from schemas.config import Config
 from schemas.config.identity import Claims, Issuer
 
 MAX_CACHED_TOKENS = 10_000
@@ -50,8 +53,8 @@ def invalid(rule: str, reason: str) -> Refusal:
     return Refusal(f"token.{rule}", reason, status=401)
 
 
-def _unavailable(reason: str) -> Refusal:
-    return Refusal("token.unverifiable", reason, status=503, code=UNAVAILABLE, headers={"Retry-After": "5"})
+def _unverifiable(reason: str) -> Refusal:
+    return unavailable("token.unverifiable", reason)
 
 
 def require_person(principal: Principal) -> None:
@@ -68,16 +71,18 @@ class Verifier:
         issuers: Sequence[Issuer],
         development_secrets: Sequence[bytes] = (),
         previous: Sequence[IssuerKeys] = (),
+        clock: Clock = time,
     ) -> None:
         """Issuers whose settings have not changed since `previous` keep their keys."""
         self.issuers = [
-            next((kept for kept in previous if kept.settings == issuer), None) or IssuerKeys(issuer)
+            next((kept for kept in previous if kept.settings == issuer), None) or IssuerKeys(issuer, clock)
             for issuer in issuers
         ]
         self._by_name = {name: issuer for issuer in self.issuers for name in names_of(issuer.settings)}
         self._introspecting = next((issuer for issuer in self.issuers if issuer.settings.introspection), None)
         self._development_keys = development.verification_keys(development_secrets)
-        self._verified: Bounded[str, Token] = Bounded(MAX_CACHED_TOKENS)
+        self._verified: FIFOCache[str, Token] = FIFOCache(MAX_CACHED_TOKENS)
+        self._clock = clock
         self._introspections = 0
 
     async def verify(self, authorization: str | None, audiences: Set[str]) -> Token:
@@ -87,13 +92,21 @@ class Verifier:
         token = self._verified.get(authorization)
         if (
             not token
-            or time.time() >= token.trusted_until
+            or self._clock.time() >= token.trusted_until
             or (token.issuer and token.issuer.keys is not token.keys)
         ):
-            token = self._verified.put(authorization, await self._verify(authorization))
+            token = self._verified[authorization] = await self._verify(authorization)
         if audiences.isdisjoint(token.audiences):
             raise invalid("audience", "the token's audience is not this server")
         return token
+
+    def check_still_trusted(self, token: Token, audiences: Set[str]) -> None:
+        """Raises if a token that an earlier configuration accepted has lost its issuer or its audience."""
+        names = {issuer.settings.issuer for issuer in self.issuers}
+        if not (token.principal.issuer in names if token.issuer else self._development_keys):
+            raise invalid("issuer", "the token's issuer is no longer one of the configured `issuers`")
+        if audiences.isdisjoint(token.audiences):
+            raise invalid("audience", "the token's audience is not this server")
 
     async def _verify(self, authorization: str) -> Token:
         scheme, _, text = authorization.partition(" ")
@@ -105,7 +118,7 @@ class Verifier:
             return await self._introspect(text)
         header, name = unverified["header"], str(unverified["payload"].get("iss"))
         if name == development.ISSUER and self._development_keys:
-            return _token(text, _decode(text, name, self._development_keys, header), None)
+            return _token(self._clock.time(), text, _decode(text, name, self._development_keys, header), None)
         if not (issuer := self._by_name.get(name)):
             raise invalid("issuer", "the token's issuer is not one of the configured `issuers`")
         if not _candidates(issuer.keys, header):
@@ -113,15 +126,15 @@ class Verifier:
         if not issuer.keys:
             if issuer.settings.introspection:
                 return await self._introspect(text)
-            raise _unavailable("the issuer's keys have not been fetched yet")
-        return _token(text, _decode(text, name, issuer.keys, header), issuer)
+            raise _unverifiable("the issuer's keys have not been fetched yet")
+        return _token(self._clock.time(), text, _decode(text, name, issuer.keys, header), issuer)
 
     async def _introspect(self, text: str) -> Token:
         issuer = self._introspecting
         if not issuer or not (client := issuer.settings.introspection):
             raise invalid("malformed", "the token is not a JWT, and no issuer has `introspection`")
         if self._introspections >= MAX_INTROSPECTIONS:
-            raise _unavailable(f"{MAX_INTROSPECTIONS} tokens are being introspected already")
+            raise _unverifiable(f"{MAX_INTROSPECTIONS} tokens are being introspected already")
         self._introspections += 1
         try:
             if not client.url and not issuer.metadata:
@@ -134,7 +147,7 @@ class Verifier:
                 client=client,
             )
         except FetchError:
-            raise _unavailable("the issuer's introspection endpoint failed") from None
+            raise _unverifiable("the issuer's introspection endpoint failed") from None
         finally:
             self._introspections -= 1
         if claims.get("active") is not True:
@@ -144,7 +157,14 @@ class Verifier:
         if issuer.settings.preset == "keycloak":
             # Its introspection adds client_id for everyone, where in a JWT that marks a service account.
             claims.pop("client_id", None)
-        return _token(text, claims, issuer, client.cache_seconds)
+        return _token(self._clock.time(), text, claims, issuer, client.cache_seconds)
+
+
+def verifier_of(
+    config: Config, keys: Keys, clock: Clock = time, previous: Verifier | None = None
+) -> Verifier:
+    secrets = keys.ring("development") if config.development_tokens else ()
+    return Verifier(config.issuers, secrets, previous.issuers if previous else (), clock)
 
 
 def _candidates(keys: Sequence[jwt.PyJWK], header: dict[str, Any]) -> list[jwt.PyJWK]:
@@ -179,9 +199,11 @@ def _decode(text: str, issuer: str, keys: Sequence[jwt.PyJWK], header: dict[str,
     raise invalid("signature", "the token is not signed by a key of its issuer")
 
 
-def _token(text: str, claims: dict[str, Any], issuer: IssuerKeys | None, trust: float = math.inf) -> Token:
+def _token(
+    now: float, text: str, claims: dict[str, Any], issuer: IssuerKeys | None, trust: float = math.inf
+) -> Token:
     expires, audience = claims.get("exp", math.inf), claims.get("aud")
-    if not isinstance(expires, int | float) or not expires > time.time():
+    if not isinstance(expires, int | float) or not expires > now:
         raise invalid("expired", "the token has expired")
     if "cnf" in claims:
         raise invalid(
@@ -193,6 +215,6 @@ def _token(text: str, claims: dict[str, Any], issuer: IssuerKeys | None, trust: 
         principal = resolve(claims, development.ISSUER, "generic", Claims())
     listed = audience if isinstance(audience, list) else [audience]
     audiences = frozenset(fold_audience(name) for name in listed if isinstance(name, str))
-    trusted_until = min(expires, time.time() + trust)
+    trusted_until = min(expires, now + trust)
     keys = issuer.keys if issuer else ()
     return Token(text, Secret(text), principal, audiences, expires, trusted_until, issuer, keys)

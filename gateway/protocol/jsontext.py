@@ -14,6 +14,7 @@ import orjson
 
 Path = tuple[str | int, ...]
 Span = tuple[int, int]
+Edits = dict[Path, bytes]  # the JSON text to put at each path
 
 _ORJSON_DEPTH = 254
 _GAP = re.compile(r"[ \t\r\n,:]*")

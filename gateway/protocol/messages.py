@@ -1,17 +1,21 @@
-"""JSON-RPC messages from callers, and the ones that Customs writes itself."""
+"""JSON-RPC messages from callers, the frames that servers send, and the errors that Customs writes."""
 
 import re
-from dataclasses import dataclass
 from typing import Any, Final
 
 import orjson
+from msgspec import Struct
 
-from gateway.protocol import jsontext
+from gateway.protocol import jsontext, sse
 from gateway.refusal import INVALID_PARAMS, PARSE_ERROR, bad_request, over_limit
 
 META: Final = "io.modelcontextprotocol/"
 VERSION_KEY: Final = META + "protocolVersion"
 CAPABILITIES_KEY: Final = META + "clientCapabilities"
+
+JSON: Final = "application/json"
+EVENT_STREAM: Final = "text/event-stream"
+BOTH: Final = f"{JSON}, {EVENT_STREAM}"
 
 # What stands for the method of a legacy request that has none.
 RESPONSE, STREAM, END_SESSION = "(response)", "GET", "DELETE"
@@ -40,8 +44,7 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[
 Id = str | int | None
 
 
-@dataclass(slots=True)
-class Message:
+class Message(Struct, frozen=True):
     """What a caller sent. `id` is None for a notification, and for a legacy GET or DELETE."""
 
     raw: bytes
@@ -59,6 +62,22 @@ class Message:
     @property
     def expects_reply(self) -> bool:
         return self.id is not None and self.method != RESPONSE
+
+
+class Frame(Struct, frozen=True):
+    """What a server sends in one piece: a response's body, or one event of a stream."""
+
+    data: bytes  # empty for an event that holds no message
+    event: sse.Event | None = None
+    status: int = 200
+
+
+# Stands for a long silence on a stream.
+QUIET: Final = Frame(b"")
+
+
+def media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
 
 
 def target_of(method: str, params: dict[str, Any]) -> str:

@@ -155,10 +155,16 @@ class Bench:
             subject = self.program(python_bin() / "python", "fastmcp_proxy.py", port_of(stack))
         else:
             subject = self.started(stack.running("gateway"))
-        async with self.program(sys.executable, "bare_relay.py", relay_port) as relay, subject as gateway:
+        if self.options.against:
+            other = await asyncio.to_thread(self.stack, case)
+            yardstick = self.started(other.running("gateway", program=self.options.against))
+            relay_port = port_of(other)
+        else:
+            other, yardstick = stack, self.program(sys.executable, "bare_relay.py", relay_port)
+        async with yardstick as relay, subject as gateway:
             sides = [
-                (process, port, await self.requests(stack, case, port), [])
-                for process, port in ((relay, relay_port), (gateway, port_of(stack)))
+                (process, port, await self.requests(owner, case, port), [])
+                for process, port, owner in ((relay, relay_port, other), (gateway, port_of(stack), stack))
             ]
             for _, port, requests, _ in sides:
                 await load(port, requests, 1, 0)
@@ -259,6 +265,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "only", nargs="*", help=f"{', '.join(SECTIONS)}, latency, memory, startup, or a case's name"
     )
+    parser.add_argument("--against", help="another installation's `customs`, to take the relay's place")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.5, help="of load on each side in each round")
     parser.add_argument("--calls", type=int, default=1_000_000, help="over which memory is watched")

@@ -226,3 +226,19 @@ def test_host_is_the_upstreams_and_a_masked_event_keeps_its_type(stack, upstream
     upstream.answers["echo"] = in_pieces(reply)
     assert stack.call("echo").body.startswith(b"event: message\n")
     assert upstream.calls[0].headers["Host"] in upstream.url
+
+
+@pytest.mark.parametrize("envelope", [b"", b'"id":null,'])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_result_with_no_id_answers_nothing(stack, upstream, envelope, streamed):
+    reply = b'{"jsonrpc":"2.0",%b"result":{"note":"whose"}}' % envelope
+    upstream.answers["echo"] = in_pieces(lambda _: [b"data: %b\n\n" % reply]) if streamed else reply
+    answer = stack.call("echo", id=3)
+    assert (answer.json["id"], answer.error["code"]) == (3, -31002) and b"whose" not in answer.body
+    assert stack.last_call()["outcome"] == "invalid"
+
+
+@pytest.mark.parametrize("status", [200, 204])
+def test_an_accepted_notification_gets_202_whatever_the_server_said(stack, upstream, status):
+    upstream.answers["notifications/cancelled"] = lambda _: web.Response(status=status)
+    assert stack.send("notifications/cancelled", {"requestId": 1}, id=None).status == 202

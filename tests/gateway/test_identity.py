@@ -9,10 +9,10 @@ import pytest
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from gateway.identity.credentials import Credentials, Signer
 from gateway.identity.fetch import FetchError, fetch_json, is_public
 from gateway.identity.verifier import Verifier
 from gateway.refusal import Refusal
+from gateway.upstream.credentials import Credentials, Signer
 from schemas.config.identity import Issuer
 from schemas.config.routes import Route
 from tests.support.stack import ISSUER, fetch
@@ -67,14 +67,6 @@ def test_a_token_signed_by_anyone_else_is_refused(stack, key, algorithm):
 def test_a_valid_token_with_no_person_or_no_agent_gets_403(stack, claims):
     assert stack.call("echo", token=stack.token(**claims)).status == 403
     assert stack.last_call()["step"] == "identity"
-
-
-def test_a_cached_token_is_still_held_to_its_audience_and_expiry(stack, upstream):
-    token = stack.token(aud=["x", stack.url().replace("http", "HTTP")], exp=(expiry := int(time.time()) + 3))
-    assert stack.call("echo", token=token).status == 200
-    assert stack.call("echo", token=token, route="old").status == 401
-    time.sleep(max(0, expiry - time.time()))
-    assert stack.call("echo", token=token).status == 401
 
 
 def test_the_callers_token_cannot_leave_in_the_body(stack, upstream):

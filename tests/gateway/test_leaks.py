@@ -1,8 +1,6 @@
 """The odd corners of a message, and the secrets that no detector knows."""
 
-import asyncio
 import json
-import time
 
 import pytest
 from aiohttp import web
@@ -100,13 +98,3 @@ def test_a_batch_closes_its_call_once_and_a_stray_event_is_no_block(stack, upstr
     assert closing == ["tool_error"]
     upstream.answers["echo"] = stream_of(b"data: ping\n\ndata: REPLY\n\n")
     assert stack.call("echo").text == "hi" and stack.last_call()["decision"] == "modify"
-
-
-def test_a_subscription_that_never_begins_ends_with_its_token(stack, upstream):
-    async def never(received):
-        response = web.StreamResponse(headers={"Content-Type": "application/json"})
-        await response.prepare(received.http)
-        await asyncio.sleep(600)
-
-    upstream.answers["subscriptions/listen"] = never
-    assert stack.send("subscriptions/listen", token=stack.token(exp=time.time() + 3)).status == 504

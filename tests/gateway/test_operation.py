@@ -2,11 +2,11 @@
 
 import asyncio
 import json
+import os
+import re
 import signal
 import socket
 import ssl
-import subprocess
-import sys
 
 import psutil
 import pytest
@@ -156,10 +156,11 @@ def test_a_report_is_masked_and_belongs_to_its_tokens_person(stack):
     assert "ana@" not in json.dumps(reported)
 
 
-def test_the_gateway_loads_neither_faust_nor_clickhouse_nor_a_model():
-    code = (
-        "import sys, console.cli.serve, gateway.app; print(*{name.partition('.')[0] for name in sys.modules})"
-    )
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "aiohttp" in loaded
-    assert not loaded & {"faust", "chdb", "clickhouse_connect", "onnxruntime", "torch", "spacy"}
+def test_the_gateway_loads_neither_faust_nor_clickhouse_nor_a_model(tmp_path, upstream):
+    stack = Stack(tmp_path, routes=routes(upstream))
+    upstream.answers["echo"] = {"to": "ana@corp.example"}
+    with stack.running("gateway", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}):
+        assert "CUSTOMS" in stack.call("echo").result["to"]
+    loaded = set(re.findall(r"^import time:.*\| +(\w+)", stack.log.read_text(), re.MULTILINE))
+    assert {"aiohttp", "presidio_anonymizer"} <= loaded
+    assert not loaded & {"faust", "chdb", "clickhouse_connect", "onnxruntime", "torch", "spacy", "processors"}

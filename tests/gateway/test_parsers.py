@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.policy import RoutePolicy
+from gateway.policy.grants import RoutePolicy
 from gateway.protocol import jsontext, mirrors, sse
 from gateway.refusal import Refusal
 from schemas.config import Config

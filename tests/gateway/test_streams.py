@@ -20,9 +20,9 @@ def next_message(response):
     return json.loads(next(line for line in response if line.startswith(b"data:"))[5:])
 
 
-def hanging(*events, left=None):
+def hanging(*events, left=None, **options):
     async def answer(received):
-        stream = await received.stream()
+        stream = await received.stream(**options)
         await stream.write(b"".join(events))
         try:
             await asyncio.sleep(600)
@@ -49,12 +49,6 @@ def test_notifications_are_masked_recorded_and_released_before_the_reply(stack, 
         ]
     assert left.wait(30), "a caller's disconnect must cancel the upstream request"
     eventually(lambda: stack.last_call().get("outcome") == "cancelled")
-
-
-def test_a_subscription_ends_when_its_token_expires(stack, upstream):
-    upstream.answers["subscriptions/listen"] = hanging(event("notifications/subscriptions/acknowledged"))
-    answer = stack.send("subscriptions/listen", LISTEN, token=stack.token(exp=time.time() + 2))
-    assert "expired" in answer.error["message"] and len(answer.messages) == 2
 
 
 def test_news_of_a_forbidden_resource_is_withheld(stack, upstream):

@@ -110,8 +110,8 @@ class Stack:
         self.path.with_suffix(".draft").replace(self.path)
 
     @contextlib.contextmanager
-    def running(self, command="up", *arguments, **options):
-        with running([CUSTOMS, command, "-c", self.path, *arguments], self.log, **options) as process:
+    def running(self, command="up", *arguments, program=CUSTOMS, **options):
+        with running([program, command, "-c", self.path, *arguments], self.log, **options) as process:
 
             def ready():
                 assert process.poll() is None, self.log.read_text()

@@ -54,8 +54,8 @@ class Received:
     def reply(self, result):
         return json.dumps({"jsonrpc": "2.0", "id": self.message.get("id"), "result": result}).encode()
 
-    async def stream(self):
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    async def stream(self, content_type="text/event-stream"):
+        response = web.StreamResponse(headers={"Content-Type": content_type})
         await response.prepare(self.http)
         return response
 

@@ -6,7 +6,7 @@ from typing import Any
 from console.services.policy.history import RecordedCall
 from detectors import Scanner, marker
 from gateway.identity.principal import Principal
-from gateway.policy import Permit, RoutePolicy
+from gateway.policy.grants import Permit, RoutePolicy
 from gateway.protocol.revisions import LEGACY, LEGACY_METHODS, MODERN_METHODS
 from gateway.refusal import Refusal
 from schemas.config import Config

@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from gateway.policy import RoutePolicy
+from gateway.policy.grants import RoutePolicy
 from gateway.refusal import Refusal
 from infra.store import Row
 from schemas.classes import DEFAULT_ACTIONS

@@ -8,10 +8,10 @@ from pydantic import Field, JsonValue, model_validator
 
 from console.parsing import choose
 from gateway.identity.principal import Principal
-from gateway.inspection import Inspector
-from gateway.policy import Clearance, RoutePolicy
+from gateway.inspection.inspector import Inspector, blocked
+from gateway.policy.actions import Clearance
+from gateway.policy.grants import RoutePolicy
 from gateway.refusal import Refusal
-from gateway.verdicts import blocked
 from schemas.classes import Direction
 from schemas.config import Config
 from schemas.config.base import AnyCase, Section

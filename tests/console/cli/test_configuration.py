@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.policy import policy_text
+from gateway.policy.snapshot import policy_text
 from infra.config_file import load_config
 from schemas.errors import ConfigError
 from tests.support.programs import customs

@@ -1,0 +1,1 @@
+"""Tool definitions: what each server lists, and which version of each one agents get."""

@@ -1,0 +1,97 @@
+"""A tool's definition, parsed once and shared by every route and person that sees the same text."""
+
+import hashlib
+import json
+import zlib
+from functools import cached_property
+from typing import Any
+
+from cachetools import LRUCache
+from msgspec import Struct
+
+from gateway.inspection.output_schema import OutputSchema
+from gateway.inspection.sealing import Sealer
+from gateway.protocol import mirrors
+from gateway.protocol.jsontext import get, parse_tolerantly
+from infra.control import ControlState
+from schemas.control import Control
+
+MAX_CACHED_BYTES = 32 * 1024 * 1024
+_OVERHEAD_BYTES = 1024
+
+
+class Definition:
+    """Raises ValueError for a list entry that is not a tool."""
+
+    def __init__(self, raw: bytes) -> None:
+        self.raw = raw
+        value = parse_tolerantly(raw)
+        name = get(value, "name")
+        if not isinstance(name, str):
+            raise ValueError("a tool needs a name")
+        self.name = name.encode(errors="replace").decode()
+        try:
+            # Key order, spacing and escapes are not changes.
+            self.digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+            self.headers = mirrors.declared_by(value.get("inputSchema"))
+        except RecursionError:
+            raise ValueError("a tool is nested too deeply") from None
+
+    @property
+    def value(self) -> dict[str, Any]:
+        return dict(parse_tolerantly(self.raw))
+
+    @cached_property
+    def output_schema(self) -> OutputSchema | None:
+        schema = self.value.get("outputSchema")
+        try:
+            return OutputSchema(schema) if isinstance(schema, dict) else None
+        except Exception:  # any fault in the server's schema: a client cannot hold results to it either
+            return None
+
+    def as_control(self, sealer: Sealer) -> Control:
+        """The message that stores it. It is sealed, since it may be one person's, or hold what is masked."""
+        sealed = sealer.seal(zlib.compress(self.raw), "definition", self.digest)
+        return Control.first_sight("definition", self.digest, sealed=sealed)
+
+    @classmethod
+    def from_control(cls, control: ControlState, sealer: Sealer, digest: str) -> "Definition | None":
+        message = control.get(("definition", digest))
+        packed = message and sealer.open(message.data["sealed"], "definition", digest)
+        return cls(zlib.decompress(packed)) if packed else None
+
+
+class KnownTool(Struct, frozen=True):
+    """What is known of the tool that a call names. Both definitions are None if it was never listed."""
+
+    pinned: Definition | None = None  # as agents know it
+    live: Definition | None = None  # as the server lists it now
+    fault: str = ""  # why the server's list could not be fetched
+
+
+NO_TOOL = KnownTool()
+
+
+class DefinitionCache:
+    def __init__(self, control: ControlState) -> None:
+        self._control = control
+        self._cache: LRUCache[bytes | str, Definition] = LRUCache(
+            MAX_CACHED_BYTES, getsizeof=lambda tool: min(len(tool.raw) + _OVERHEAD_BYTES, MAX_CACHED_BYTES)
+        )
+
+    def parsed(self, text: bytes) -> Definition | None:
+        """The definition with this text, or None if it is not a tool."""
+        if (tool := self._cache.get(text)) is None:
+            try:
+                tool = self._cache[text] = Definition(text)
+            except ValueError:
+                return None
+        return tool
+
+    def stored(self, digest: str, sealer: Sealer) -> Definition | None:
+        """The definition with this digest in the control state, if it can be opened."""
+        if (tool := self._cache.get(digest)) is None and (
+            tool := Definition.from_control(self._control, sealer, digest)
+        ):
+            self._cache[digest] = tool
+        return tool

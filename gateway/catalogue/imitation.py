@@ -1,0 +1,60 @@
+"""Notices a tool that passes itself off as another route's, or gives orders about one."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from gateway.catalogue.definitions import Definition
+
+MAX_TOOLS = 100_000
+
+_LOOK_ALIKES = str.maketrans("аеорсухіѕјοανρ01", "aeopcyxisjoavpol")
+# Only a compound, such as send_email or sendEmail, is surely a tool's name and not a word.
+_COMPOUND = re.compile(r"\b[A-Za-z][a-z0-9]*+(?:[_-][A-Za-z0-9]++|[A-Z][a-z0-9]++)++")
+
+
+def _skeleton(name: str) -> str:
+    folded = unicodedata.normalize("NFKD", name).casefold().translate(_LOOK_ALIKES)
+    return "".join(filter(str.isalnum, folded))
+
+
+class Imitations:
+    def __init__(self, upstreams: Mapping[str, str]) -> None:
+        self._upstreams = upstreams
+        self._seen: set[tuple[str, str]] = set()
+        self._named: defaultdict[str, dict[str, Definition]] = defaultdict(dict)
+        self._mentioned: defaultdict[str, dict[tuple[str, str], Definition]] = defaultdict(dict)
+
+    def among(self, route: str, tools: Iterable[Definition]) -> list[tuple[str, Definition, str]]:
+        """Each suspect's route, its definition and why, once, whichever of the two routes is seen first."""
+        if len(set(self._upstreams.values())) < 2 or len(self._seen) > MAX_TOOLS:
+            return []
+        new = [tool for tool in tools if (route, tool.digest) not in self._seen]
+        self._seen.update((route, tool.digest) for tool in new)
+        for tool in new:
+            self._named[_skeleton(tool.name)][route] = tool
+        suspects = []
+        for tool in new:
+            skeleton = _skeleton(tool.name)
+            for other, twin in self._elsewhere(route, skeleton):
+                suspects.append((route, tool, f"its name imitates {twin.name} on the route {other}"))
+            for (other, _), speaker in self._mentioned.get(skeleton, {}).items():
+                if self._upstreams[other] != self._upstreams[route] and other not in self._named[skeleton]:
+                    suspects.append(
+                        (other, speaker, f"it speaks of {tool.name}, a tool of the route {route}")
+                    )
+            for word in map(_skeleton, set(_COMPOUND.findall(str(tool.value.get("description"))))):
+                if route not in self._named.get(word, ()):
+                    self._mentioned[word][route, tool.name] = tool
+                    for other, subject in self._elsewhere(route, word):
+                        suspects.append(
+                            (route, tool, f"it speaks of {subject.name}, a tool of the route {other}")
+                        )
+        return suspects
+
+    def _elsewhere(self, route: str, skeleton: str) -> list[tuple[str, Definition]]:
+        named = self._named.get(skeleton, {})
+        return [
+            (other, tool) for other, tool in named.items() if self._upstreams[other] != self._upstreams[route]
+        ]

@@ -1,0 +1,160 @@
+"""Which definition of each tool agents get: the pinned one, until a person approves another."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Literal
+
+from cachetools import LRUCache
+
+from detectors import TooManyFindings
+from gateway.audit.recorder import Recorder
+from gateway.catalogue.definitions import Definition, DefinitionCache, KnownTool
+from gateway.catalogue.imitation import Imitations
+from gateway.catalogue.lists import ToolList
+from gateway.policy.rates import Bucket
+from gateway.policy.snapshot import ServedRoute
+from gateway.refusal import Refusal
+from infra.control import ControlState
+from schemas.clock import Clock
+from schemas.control import Control
+
+MAX_DEFINITION_BYTES = 512 * 1024
+MAX_LISTS = 2000  # of one route, whose server knows the person
+# What a server that keeps inventing definitions can add to the control topic, in each worker.
+NEW_DEFINITIONS_BURST, NEW_DEFINITIONS_PER_SECOND = 50_000, 5
+
+PinState = Literal["pinned", "changed", "pending", "poisoned"]
+
+_REASONS: dict[PinState, str] = {
+    "pinned": "pinned on first sight",
+    "changed": "its definition has changed; see `customs tools diff`",
+    "pending": "it waits for `customs tools approve`",
+    "poisoned": "its definition holds instructions aimed at the model; see `customs tools diff`",
+}
+
+
+class Sightings:
+    """What one route's server has listed. It outlasts every reload that leaves the server the same."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.allowance = Bucket(NEW_DEFINITIONS_BURST, NEW_DEFINITIONS_PER_SECOND, clock)
+        self.reporting = asyncio.Lock()  # so that two lists at once do not both report a new tool
+        self._lists: LRUCache[str, ToolList] = LRUCache(MAX_LISTS)
+        self._clock = clock
+
+    def list_for(self, scope: str) -> ToolList:
+        try:
+            return self._lists[scope]
+        except KeyError:
+            return self._lists.setdefault(scope, ToolList(self._clock))
+
+
+class Catalogue:
+    """One route's tools. A `scope` is the person if the server knows who is asking, and otherwise empty."""
+
+    def __init__(
+        self,
+        route: ServedRoute,
+        sightings: Sightings,
+        control: ControlState,
+        recorder: Recorder,
+        definitions: DefinitionCache,
+        imitations: Imitations,
+    ) -> None:
+        self.list_for = sightings.list_for
+        self._route, self._sightings, self._control = route, sightings, control
+        self._recorder, self._definitions, self._imitations = recorder, definitions, imitations
+
+    def find(self, scope: str, name: str, listed: ToolList) -> KnownTool:
+        """What is known of a tool. Raises if it is withheld from agents."""
+        live = listed.tools.get(name)
+        return KnownTool(self._served(scope, name, live), live, listed.fault)
+
+    async def learn(self, scope: str, texts: list[bytes]) -> dict[bytes, Definition]:
+        """Takes note of a list on its way to an agent, and gives what the agent gets for each entry."""
+        tools, served = await self.observe(scope, texts), {}
+        self.list_for(scope).learn(tools)
+        for name, live in tools.items():
+            quarantine = self._control.get(("quarantine", self._route.name, name))
+            with suppress(Refusal):
+                if not (quarantine and quarantine.data["active"]):
+                    served[live.raw] = self._served(scope, name, live) or live
+        return served
+
+    async def observe(self, scope: str, texts: list[bytes]) -> dict[str, Definition]:
+        """Pins or reports whatever is new in a server's list, durably, and gives its tools by name."""
+        tools: dict[str, Definition] = {}
+        for tool in filter(None, map(self._definitions.parsed, texts)):
+            tools.setdefault(tool.name, tool)
+        if unknown := [tool for tool in tools.values() if not self._is_known(scope, tool)]:
+            await asyncio.shield(self._report(scope, unknown))
+        for route, tool, reason in self._imitations.among(self._route.name, tools.values()):
+            await self._record(route, tool, "imitation", self._route.inspector.excerpt(reason))
+        return tools
+
+    def _served(self, scope: str, name: str, live: Definition | None) -> Definition | None:
+        pin = self._control.get(("pin", self._route.name, name, scope))
+        if pin and (pinned := self._definitions.stored(pin.data["digest"], self._route.sealer)):
+            return pinned
+        seen = self._control.get(("seen", self._route.name, name, scope))
+        if seen and seen.data["state"] == "poisoned":
+            raise Refusal("tool.poisoned", f"the tool {name} is withheld: {_REASONS['poisoned']}")
+        if pin or live or self._route.settings.pinning == "review":
+            raise Refusal("tool.unapproved", f"the tool {name} is withheld: {_REASONS['pending']}")
+        return None
+
+    def _is_known(self, scope: str, tool: Definition) -> bool:
+        """Whether the definition is pinned, or still waits for a review that the route's `pinning` needs."""
+        about, pinning = (self._route.name, tool.name, scope), self._route.settings.pinning
+        pin, seen = self._control.get(("pin", *about)), self._control.get(("seen", *about))
+        if pin and pin.data["digest"] == tool.digest:
+            return True
+        if not seen or seen.data["digest"] != tool.digest:
+            return False
+        return (
+            seen.data["state"] == "poisoned"
+            or pinning == "review"
+            or (pinning == "first_sight" and bool(pin))
+        )
+
+    def _examine(self, tools: list[Definition]) -> dict[Definition, bool]:
+        """Whether each one is poisoned. One that cannot be stored is left out, and so stays withheld."""
+        inspector, poisoned = self._route.inspector, {}
+        for tool in tools:
+            if len(tool.raw) <= MAX_DEFINITION_BYTES and inspector.excerpt(tool.name) == tool.name:
+                try:
+                    found = inspector.scanner.scan_json(tool.raw, "description")
+                    poisoned[tool] = any(finding.cls == "injection" for finding in found)
+                except TooManyFindings:
+                    poisoned[tool] = True
+        return poisoned
+
+    async def _report(self, scope: str, tools: list[Definition]) -> None:
+        examined = await asyncio.to_thread(self._examine, tools)
+        async with self._sightings.reporting:
+            messages, events, pinning = [], [], self._route.settings.pinning
+            for tool, poisoned in examined.items():
+                if self._is_known(scope, tool):
+                    continue
+                if not self._control.get(("definition", tool.digest)):
+                    if not self._sightings.allowance.take():
+                        continue
+                    messages.append(tool.as_control(self._route.sealer))
+                about = (self._route.name, tool.name, scope)
+                state: PinState = "pending" if pinning == "review" else "pinned"
+                state = "poisoned" if poisoned else "changed" if self._control.get(("pin", *about)) else state
+                if state == "pinned":
+                    messages.append(Control.first_sight("pin", *about, digest=tool.digest))
+                elif state == "changed" and pinning == "alert":
+                    messages.append(Control.decision("pin", *about, digest=tool.digest))
+                else:
+                    messages.append(Control.decision("seen", *about, digest=tool.digest, state=state))
+                events.append(self._record(self._route.name, tool, state, _REASONS[state]))
+            await asyncio.gather(self._control.publish(*messages), *events)
+
+    def _record(self, route: str, tool: Definition, state: str, reason: str) -> Awaitable[None]:
+        fields = {"route": route, "target": self._route.inspector.excerpt(tool.name), "reason": reason}
+        return self._recorder.event(
+            "definition", {**fields, "rule": f"definition.{state}", "detail": {"digest": tool.digest}}
+        )

@@ -1,0 +1,1 @@
+"""The MCP port: takes requests from aiohttp, and writes the answers."""

@@ -1,0 +1,103 @@
+"""Hands each request to a relay for its route, serves the public documents, and refuses the rest."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import replace
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http_exceptions import LineTooLong
+
+from gateway.exchange.answers import Answer, refused
+from gateway.http.client import HttpClient, headers_too_large
+from gateway.protocol.messages import JSON, Message
+from gateway.refusal import INVALID_REQUEST, Refusal, bad_request, unrecordable
+from gateway.registry import Registry
+from gateway.relay import Relay
+from gateway.reports.accept import READERS, accept
+from schemas.errors import Unrecordable
+
+_LEGACY_SSE_PATHS = ("/sse", "/messages", "/messages/")
+_NO_MESSAGE = Message.bodiless("")
+
+
+class Listener(web.Server):
+    """Until `ready`, the policy's activation is not on record, and nothing passes."""
+
+    def __init__(self, registry: Registry) -> None:
+        super().__init__(self._handle, handler_cancellation=True)
+        self.registry, self.ready = registry, False
+
+    def __call__(self) -> web.RequestHandler:
+        return _Connection(self)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        in_force, path = self.registry.in_force, request.rel_url.raw_path
+        client = HttpClient(request, in_force.site, in_force.snapshot.limits)
+        if (route := in_force.site.routes.get(path)) and self.ready and client.method != "OPTIONS":
+            return await client.answer(await Relay(self.registry, route, client).serve(), route)
+        try:
+            try:
+                answer = await self._handle_other(client, path)
+            except Refusal as refusal:
+                answer, write = self.refuse_stray(refusal)
+                await (write or asyncio.sleep(0))
+        except Unrecordable:
+            answer = refused(unrecordable(), _NO_MESSAGE)
+        return await client.answer(answer)
+
+    async def _handle_other(self, client: HttpClient, path: str) -> Answer:
+        site = self.registry.in_force.site
+        if client.method == "OPTIONS":  # a browser sends no token with its preflight
+            site.check(client.headers)
+            return Answer(204, b"", site.preflight(client.headers))
+        if client.method in ("GET", "HEAD") and path in site.documents:
+            return Answer(200, site.documents[path], {"Content-Type": JSON})
+        if not self.ready:
+            raise Unrecordable
+        for report_path, reader in READERS.items():
+            if client.method == "POST" and path in site.paths(report_path):
+                return await accept(self.registry, reader, client)
+        if path.endswith(_LEGACY_SSE_PATHS):
+            reason = "the HTTP+SSE transport of 2024-11-05 is not served; use Streamable HTTP at /<route>/mcp"
+            raise Refusal("version.http_sse", reason, status=404, code=INVALID_REQUEST)
+        reason = "nothing is served at this path; each route is at /<route>/mcp"
+        raise Refusal("route.unknown", reason, status=404, code=INVALID_REQUEST)
+
+    def refuse_stray(self, refusal: Refusal) -> tuple[Answer, Awaitable[None] | None]:
+        """The answer to a request that reached no route, and the write of its event if it gets one."""
+        in_force, write = self.registry.in_force, None
+        refusal = replace(refusal, reason=in_force.snapshot.inspector.excerpt(refusal.reason))
+        if self.registry.strangers.gets_a_row("", refusal.rule):
+            fields = {"decision": "block", "step": "version", "rule": refusal.rule, "reason": refusal.reason}
+            fields |= {"policy_version": in_force.snapshot.version, "outcome": "not_forwarded"}
+            write = in_force.recorder.event("call", {**fields, "status": refusal.status})
+        return refused(refusal, _NO_MESSAGE), write
+
+
+class _Connection(web.RequestHandler):
+    def __init__(self, listener: Listener) -> None:
+        self._listener, self._limits = listener, listener.registry.in_force.snapshot.limits
+        options: dict[str, Any] = dict.fromkeys(
+            ("max_field_size", "max_line_size"), self._limits.header_bytes
+        )
+        options["access_log"] = None
+        super().__init__(listener, loop=asyncio.get_running_loop(), **options)
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        """Replaces aiohttp's answer to a request that it cannot parse, which quotes and logs the token."""
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        refusal = bad_request("request.http", "the request is not valid HTTP")
+        answer, _ = self._listener.refuse_stray(
+            headers_too_large(self._limits) if isinstance(exc, LineTooLong) else refusal
+        )
+        response = web.Response(status=answer.status, body=answer.body, headers=answer.headers)
+        response.force_close()
+        return response

@@ -1,0 +1,1 @@
+"""Finds what a message holds, masks it, and seals values to their owner. No I/O."""

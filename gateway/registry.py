@@ -1,0 +1,110 @@
+"""What lives as long as the process: connections, credentials, catalogues, issuers' keys and the deep model.
+
+Each snapshot is reconciled with it, so a reload keeps whatever it does not change.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from gateway.audit.recorder import Recorder
+from gateway.audit.strangers import Strangers
+from gateway.catalogue.definitions import DefinitionCache
+from gateway.catalogue.imitation import Imitations
+from gateway.catalogue.pins import Catalogue, Sightings
+from gateway.http.site import Site
+from gateway.identity.verifier import Verifier, verifier_of
+from gateway.inspection.inspector import DeepScan
+from gateway.policy.rates import RateLimiter
+from gateway.policy.snapshot import Snapshot
+from gateway.upstream.credentials import signer_of
+from gateway.upstream.server import Server
+from infra.control import ControlState
+from infra.keys import Keys
+from schemas.clock import Clock
+from schemas.config import Config
+from schemas.config.base import ClientTls
+from schemas.log import Log
+
+if TYPE_CHECKING:
+    from gateway.relay import Relay
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class InForce:
+    """A snapshot, with the live things that serve it."""
+
+    snapshot: Snapshot
+    site: Site
+    recorder: Recorder
+    verifier: Verifier
+    servers: Mapping[str, Server]
+    catalogues: Mapping[str, Catalogue]
+    deep: DeepScan | None
+    kept: Mapping[str, tuple[object, Any]]  # each live thing by name, with the settings that it was made from
+
+
+class Registry:
+    def __init__(self, config: Config, keys: Keys, control: ControlState, log: Log, clock: Clock) -> None:
+        self.control, self.clock = control, clock
+        self.rates = RateLimiter(clock)
+        self.strangers = Strangers(config.workers, clock)
+        self.open_calls: set[Relay] = set()  # those with a verified token
+        self._keys, self._log = keys, log
+        self._definitions = DefinitionCache(control)
+        self.in_force = self.reconcile(config, None)
+
+    def reconcile(self, config: Config, previous: InForce | None) -> InForce:
+        """Makes a configuration ready, reusing what it shares with the previous one. It may block."""
+        kept: dict[str, tuple[object, Any]] = {}
+
+        def keep(name: str, settings: object, make: Callable[[], T]) -> T:
+            old = previous.kept.get(name) if previous else None
+            kept[name] = old if old and old[0] == settings else (settings, make())
+            return kept[name][1]  # type: ignore[no-any-return]
+
+        snapshot, recorder = Snapshot(config, self._keys), Recorder(config, self._log)
+        signer = signer_of(config, self._keys)
+        upstreams = {name: route.upstream for name, route in config.routes.items()}
+        imitations = keep("imitations", upstreams, partial(Imitations, upstreams))
+        servers, catalogues = {}, {}
+        for name, route in config.routes.items():
+            identity = (route.upstream, route.credential)
+            settings = (
+                *identity,
+                route.timeouts,
+                config.limits,
+                _files(route.tls),
+                signer and signer.key_set,
+            )
+            servers[name] = keep(
+                f"server {name}", settings, partial(Server.of, route, config.limits, signer, self.clock)
+            )
+            sightings = keep(f"sightings {name}", identity, partial(Sightings, self.clock))
+            catalogues[name] = Catalogue(
+                snapshot.routes[name], sightings, self.control, recorder, self._definitions, imitations
+            )
+        waits_for_deep = any(route.wait_for_deep for route in config.routes.values())
+        deep = keep("deep", config.deep, partial(_deep_scan, config)) if waits_for_deep else None
+        verifier = verifier_of(config, self._keys, self.clock, previous.verifier if previous else None)
+        return InForce(snapshot, Site(config, signer), recorder, verifier, servers, catalogues, deep, kept)
+
+    def install(self, ready: InForce) -> None:
+        """Puts it in force. Calls in progress keep the servers that they are talking to."""
+        retired, self.in_force = self.in_force.servers.values(), ready
+        for server in set(retired) - set(ready.servers.values()):
+            server.transport.close()
+
+
+def _files(tls: ClientTls | None) -> list[bytes]:
+    """The certificates' contents, so that a reload after renewing them takes them up."""
+    return [path.read_bytes() for path in (tls.ca_file, tls.cert_file, tls.key_file) if path] if tls else []
+
+
+def _deep_scan(config: Config) -> DeepScan:
+    from detectors.deep import DeepScanner
+
+    return DeepScanner(config.deep).scan_json

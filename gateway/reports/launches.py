@@ -1,0 +1,41 @@
+"""Reads the report that `customs launch` sends from another machine."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from gateway.refusal import bad_request
+from gateway.reports.report import Report
+
+PATH = "/v1/launches"
+
+
+class LaunchReport(BaseModel):
+    """What the launcher claims. Only the person and agent of its token are verified."""
+
+    decision: Literal["pass", "block"]
+    reason: str
+    program: str
+    sha256: str
+    arguments: list[str]
+    operator: str  # user@host
+
+    def as_report(self) -> Report:
+        rule = "launch.allowed" if self.decision == "pass" else "launch.denied"
+        fields = {
+            "method": "launch",
+            "target": self.program,
+            "decision": self.decision,
+            "reason": self.reason,
+        }
+        payload = self.model_dump(include={"sha256", "arguments", "operator"})
+        return Report("launch", {**fields, "rule": rule}, orjson.dumps(payload))
+
+
+def read(body: bytes, media_type: str) -> Iterator[Report]:
+    try:
+        yield LaunchReport.model_validate_json(body).as_report()
+    except ValidationError:
+        raise bad_request("request.malformed", "this is not the report of a launch") from None

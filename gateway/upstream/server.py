@@ -1,0 +1,117 @@
+"""One MCP server: sends it messages with the route's credential, for callers and for the gateway itself."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import version as package_version
+from typing import Any
+
+import orjson
+from msgspec import structs
+
+from gateway import threads
+from gateway.exchange.received import Received, listed, receive
+from gateway.identity.verifier import Token
+from gateway.protocol.jsontext import get
+from gateway.protocol.messages import BOTH, CAPABILITIES_KEY, END_SESSION, META, VERSION_KEY, Message
+from gateway.protocol.revisions import MODERN
+from gateway.refusal import METHOD_NOT_FOUND, UpstreamFault, over_limit, upstream_fault
+from gateway.upstream.credentials import Credentials, Issued, Signer
+from gateway.upstream.http import HttpTransport
+from gateway.upstream.transport import Outgoing, Reply, Transport
+from schemas.clock import Clock
+from schemas.config.limits import Limits
+from schemas.config.routes import Route
+
+MAX_PAGES = 1000
+OWN_REQUEST_SECONDS = 30
+
+
+class Server:
+    def __init__(self, transport: Transport, credentials: Credentials, limits: Limits) -> None:
+        self.transport, self.credentials, self.limits = transport, credentials, limits
+
+    @classmethod
+    def of(cls, route: Route, limits: Limits, signer: Signer | None, clock: Clock) -> "Server":
+        return cls(HttpTransport(route, limits, clock), Credentials(route, signer, clock), limits)
+
+    async def send(self, outgoing: Outgoing, credential: Issued) -> Reply:
+        if credential.header:
+            headers = {**outgoing.headers, credential.header: credential.value}
+            outgoing = structs.replace(outgoing, headers=headers)
+        reply = await self.transport.send(outgoing)
+        # Its challenge concerns our credential. Relayed, it would send the caller to sign in for nothing.
+        if reply.status == 401 or (reply.status == 403 and "www-authenticate" in reply.headers):
+            reply.close(answered=False)
+            self.credentials.forget(credential)
+            reason = f"the upstream answered {reply.status}; check the route's `credential`"
+            raise upstream_fault("error", reason, rule="upstream.credential")
+        return reply
+
+
+class OwnSession:
+    """Requests that the gateway makes of a server on its own account."""
+
+    def __init__(self, server: Server, headers: Mapping[str, str], caller: Token | None = None) -> None:
+        self.headers = dict(headers)  # the version and the session, in lower case
+        self._server, self._caller = server, caller
+
+    async def ask(self, method: str, params: dict[str, Any]) -> Received:
+        """The server's reply. If it opens a session, later requests are made in it."""
+        asked = Message(b"", {}, f"customs-{os.urandom(8).hex()}", method, params, {})
+        credential = await self._server.credentials.issue(self._caller)
+        reply, answered = await self._server.send(self._outgoing(asked), credential), False
+        try:
+            if session := reply.headers.get("mcp-session-id"):
+                self.headers["mcp-session-id"] = session
+            while frame := await reply.read():
+                with suppress(UpstreamFault):  # as clients do, skip what cannot be read
+                    last = (
+                        await threads.run(len(frame.data), receive, frame.data, asked, credential.secret)
+                    )[-1]
+                    if answered := last.answers or ("error" in last.value and not frame.event):
+                        return last
+        finally:
+            reply.close(answered)
+        reason = f"the upstream answered {method} with {reply.status} and no JSON-RPC reply"
+        raise upstream_fault("invalid", reason)
+
+    async def tell(self, method: str) -> None:
+        """Sends a notification, or ends the session."""
+        credential = await self._server.credentials.issue(self._caller)
+        reply = await self._server.send(self._outgoing(Message.bodiless(method)), credential)
+        reply.close(answered=True)
+
+    async def list_all(self, method: str, key: str) -> list[bytes]:
+        """The exact text of each item on every page. A server that lacks the method has none."""
+        texts: list[bytes] = []
+        params: dict[str, Any] = {}
+        cursors, size, limit = [], 0, self._server.limits.body_bytes
+        for _ in range(MAX_PAGES):
+            page = await self.ask(method, params)
+            if get(page.value, "error", "code") == METHOD_NOT_FOUND:
+                return texts
+            if get(page.value, "result", key) is None:
+                raise upstream_fault("error", f"the upstream did not answer {method} with a list")
+            if (size := size + len(page.raw)) > limit:
+                raise over_limit("body_bytes", limit, f"the size of the upstream's {method}", 502)
+            texts += listed(page.raw, page.value["result"], key) if page.tools is None else page.tools
+            if (cursor := page.value["result"].get("nextCursor")) is None or cursor in cursors:
+                return list(dict.fromkeys(texts))
+            cursors.append(cursor)
+            params = {"cursor": cursor}
+        raise upstream_fault("invalid", f"the upstream's {method} has more than {MAX_PAGES} pages")
+
+    def _outgoing(self, message: Message) -> Outgoing:
+        headers, params = {"Accept": BOTH, **self.headers}, message.params
+        if self.headers.get("mcp-protocol-version") == MODERN:
+            headers["Mcp-Method"] = message.method
+            client = {"name": "customs", "version": package_version("mcp-customs")}
+            params = params | {
+                "_meta": {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}, META + "clientInfo": client}
+            }
+        envelope = {"jsonrpc": "2.0", "method": message.method, "params": params}
+        body = orjson.dumps(envelope | ({"id": message.id} if message.id else {}))
+        return Outgoing(
+            message.method, b"" if message.method == END_SESSION else body, headers, OWN_REQUEST_SECONDS
+        )
