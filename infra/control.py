@@ -1,16 +1,18 @@
-"""The control state: for each subject, the authentic message with the highest version.
+"""The control state: for each subject, the authentic and durable message with the highest version.
 
-It is a cache of the control topic. A copy on disk carries it through a restart during an outage, and from
-one process to the others on this machine while Kafka is away.
+It is a cache of the control topic. A copy on disk, to which each change appends a line, carries it through a
+restart during an outage, and from one process to the others on this machine while Kafka is away.
 """
 
 import asyncio
 import fcntl
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Final, Self
 
-from infra.keys import Keys, private_folder, write_private
+from infra.files import private_folder
+from infra.keys import Keys
 from infra.tasks import pause
 from schemas.config import Config
 from schemas.control import Control, Subject, SubjectKind
@@ -26,22 +28,20 @@ REREAD_SECONDS: Final = 600
 
 class ControlState:
     def __init__(self, config: Config, keys: Keys, log: Log) -> None:
-        self.generation = 0
+        self.generation = 0  # rises with each change
         self._keys, self._log = keys, log
         self._path = config.data_dir / "control" / "state.jsonl"
         self._state: dict[Subject, Control] = {}
-        self._encoded: dict[Subject, bytes] = {}  # of the messages that are durable
-        self._saved: set[bytes] = set()
-        self._unsaved = False
-        self._file_stamp: tuple[int, int] | None = None
+        self._learnt: set[int] = set()  # hashes of the authentic values, which need no second look
+        self._unsaved: set[bytes] = set()
+        self._read_to = 0  # in the file
 
     async def __aenter__(self) -> Self:
         self._keys.ring("control")  # a damaged ring is reported now
         await self._sync()
         self._tasks = [asyncio.create_task(self._follow()), asyncio.create_task(self._keep_synced())]
         with suppress(TimeoutError, CustomsError):
-            async with asyncio.timeout(CATCH_UP_SECONDS):
-                await self._read(follow=False)
+            await asyncio.wait_for(self._read(follow=False), CATCH_UP_SECONDS)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -58,35 +58,33 @@ class ControlState:
         return [message for message in list(self._state.values()) if kind in (None, message.subject[0])]
 
     async def publish(self, *messages: Control) -> None:
-        """In force in this process at once, and durable on return. Raises `Unrecordable`."""
+        """Each is in force here once it is durable, and all are on return. Raises `Unrecordable`."""
         secrets = self._keys.ring("control")
-        encoded = [message.encode(secrets) for message in messages]
-        writes = [self._log.append(Topic.CONTROL, m.key, e) for m, e in zip(messages, encoded, strict=True)]
-        for message in messages:
-            self._apply(message)
-        for message, value, write in zip(messages, encoded, writes, strict=True):
+        values = [message.encode(secrets) for message in messages]
+        writes = [self._log.append(Topic.CONTROL, m.key, v) for m, v in zip(messages, values, strict=True)]
+        for message, value, write in zip(messages, values, writes, strict=True):
             await write
             self._apply(message, value)
 
-    def _apply(self, message: Control, durable_as: bytes | None = None) -> None:
+    def _apply(self, message: Control, value: bytes) -> None:
+        self._learnt.add(hash(value))
         known = self._state.get(message.subject)
         if known is None or message.version > known.version:
-            self._state[message.subject] = known = message
+            self._state[message.subject] = message
+            self._unsaved.add(value)
             self.generation += 1
-        if durable_as and message.version == known.version:
-            self._encoded[message.subject] = durable_as
-            self._unsaved |= durable_as not in self._saved
 
     def _learn(self, values: Iterable[bytes]) -> None:
         """Whatever is not authentic is ignored here; the processors raise the alert."""
-        secrets = self._keys.ring("control")
-        for value in values:
-            with suppress(ValueError):
-                self._apply(Control.decode(value, secrets), value)
+        if news := [value for value in values if hash(value) not in self._learnt]:
+            secrets = self._keys.ring("control")
+            for value in news:
+                with suppress(ValueError):
+                    self._apply(Control.decode(value, secrets), value)
 
     async def _read(self, *, follow: bool) -> None:
         async for entries in self._log.read(Topic.CONTROL, follow=follow):
-            self._learn(entry.value for entry in entries if entry.value not in self._saved)
+            self._learn(entry.value for entry in entries)
 
     async def _follow(self) -> None:
         while True:
@@ -103,33 +101,20 @@ class ControlState:
     async def _sync(self) -> None:
         """Merge with the file, both ways. A disk that fails is tried again at the next turn."""
         with suppress(OSError, CustomsError):
-            if self._stamp() != self._file_stamp:
-                self._file_stamp, lines = await asyncio.to_thread(self._load)
-                new, self._saved = lines - self._saved, lines
-                self._learn(new)
-                self._unsaved = not lines.issuperset(self._encoded.values())
-            if self._unsaved:
-                lines, self._unsaved = set(self._encoded.values()), False
-                try:
-                    await asyncio.to_thread(self._save, lines)
-                except BaseException:
-                    self._unsaved = True
-                    raise
+            theirs, self._read_to = await asyncio.to_thread(self._exchange, ours := set(self._unsaved))
+            self._learn(theirs)
+            self._unsaved.difference_update(ours, theirs)
 
-    def _stamp(self) -> tuple[int, int] | None:
-        try:
-            status = self._path.stat()
-        except FileNotFoundError:
-            return None
-        return status.st_ino, status.st_mtime_ns
-
-    def _load(self) -> tuple[tuple[int, int] | None, set[bytes]]:
-        stamp = self._stamp()
-        return stamp, set(self._path.read_bytes().splitlines() if stamp else ())
-
-    def _save(self, lines: set[bytes]) -> None:
-        with (private_folder(self._path.parent) / "lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            # What another process wrote since the last look stays, until a later turn has weighed it.
-            theirs = self._load()[1] - self._saved
-            write_private(self._path, b"".join(line + b"\n" for line in lines | theirs))
+    def _exchange(self, ours: set[bytes]) -> tuple[list[bytes], int]:
+        """Append those of our lines that no other process has. Gives the others' new lines, and the end."""
+        private_folder(self._path.parent)
+        with os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(self._read_to if self._read_to <= file.tell() else 0)
+            theirs = file.read().splitlines()
+            if news := ours.difference(theirs):
+                # The first line feed ends whatever a crash left half written.
+                file.write(b"\n".join([b"", *news, b""]))
+                file.flush()
+                os.fsync(file.fileno())
+            return theirs, file.tell()

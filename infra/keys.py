@@ -6,12 +6,11 @@ new values; all of them open old ones.
 
 import base64
 import os
-import tempfile
-from pathlib import Path
 from typing import Final, Literal
 
 import orjson
 
+from infra.files import write_private
 from schemas.config import Config
 from schemas.errors import ConfigError
 
@@ -50,37 +49,6 @@ class Keys:
             raise ConfigError(f"the {purpose} keys come from {_variable(purpose)}; change them there")
         ring = [os.urandom(SECRET_BYTES), *self.ring(purpose)]
         write_private(self.folder / f"{purpose}.json", _encode(ring))
-
-
-def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
-    """Write a file that only its owner can read, whole or not at all, and durably.
-
-    Without `replace`, the first of several racing processes wins.
-    """
-    private_folder(path.parent)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        try:
-            draft.replace(path) if replace else os.link(draft, path)
-        except FileExistsError:
-            return
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
-
-
-def private_folder(path: Path) -> Path:
-    """Make the folder, and any that are missing above it, for the owner alone."""
-    if not path.is_dir():
-        private_folder(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
-    return path
 
 
 def _variable(purpose: Purpose) -> str:

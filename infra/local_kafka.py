@@ -4,6 +4,7 @@ Maven resolves the release once, with the user's own mirrors and proxies, into t
 """
 
 import base64
+import json
 import logging
 import os
 import re
@@ -16,8 +17,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final, NoReturn
 
-from infra.keys import private_folder
-from infra.log.journal import try_lock
+from infra.files import private_folder, try_lock
 from schemas.errors import CustomsError
 
 logger = logging.getLogger(__name__)
@@ -119,13 +119,8 @@ def _properties(port: int, folder: Path, extra: Mapping[str, str]) -> str:
         **extra,
     }
     properties["listeners"] = f"{properties['listeners']},CONTROLLER://{controller}"
-    return "".join(f"{name}={_escaped(str(value))}\n" for name, value in properties.items())
-
-
-def _escaped(value: str) -> str:
-    """Java reads a properties file as Latin-1, with backslash escapes."""
-    units = value.encode("utf-16-be").hex(" ", 2).split()
-    return "".join(chr(code) if 32 <= (code := int(u, 16)) < 127 and code != 92 else f"\\u{u}" for u in units)
+    # Java reads the file as Latin-1, with the same escapes as JSON.
+    return "".join(f"{name}={json.dumps(str(value))[1:-1]}\n" for name, value in properties.items())
 
 
 def run(port: int, folder: Path, extra: Mapping[str, str]) -> NoReturn:

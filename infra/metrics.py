@@ -1,20 +1,22 @@
 """The catalogue of Prometheus metrics. A label's values come from the configuration or from a fixed list.
 
 Each process counts in plain numbers and writes them to a file about once a second. Any process can then
-render the sum over all that share the data directory.
+render the sum over all that share the data directory. prometheus_client's multiprocess mode is dearer for
+each call, and tells processes apart by ids that containers reuse.
 """
 
 import asyncio
 import os
 from bisect import bisect_left
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import accumulate
+from types import SimpleNamespace
 from typing import Any, ClassVar, Final
 
 import orjson
 
-from infra.log.journal import try_lock
+from infra.files import try_lock
 from schemas.config import Config
 
 VERSION: Final = 1
@@ -140,16 +142,9 @@ def _other_snapshots(config: Config) -> list[bytes]:
 
 def render(config: Config) -> bytes:
     """This process's numbers as they are now, merged with the others' latest, as `CONTENT_TYPE`."""
-    from prometheus_client import CollectorRegistry, generate_latest
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-    from prometheus_client.registry import Collector
+    from prometheus_client import core, generate_latest
 
     snapshots = [orjson.loads(snapshot) for snapshot in (_snapshot(), *_other_snapshots(config))]
-    families = {
-        "counter": CounterMetricFamily,
-        "gauge": GaugeMetricFamily,
-        "histogram": HistogramMetricFamily,
-    }
 
     def family_of(metric: Metric) -> Any:
         merged: dict[Labels, Any] = {}
@@ -157,7 +152,9 @@ def render(config: Config) -> bytes:
             for labels, value in snapshot.get(metric.name, ()) if snapshot["v"] == VERSION else ():
                 key = tuple(labels)
                 merged[key] = metric.merge(merged[key], value) if key in merged else value
-        family = families[metric.kind](metric.name, metric.meaning, labels=metric.labels)
+        family = getattr(core, f"{metric.kind.title()}MetricFamily")(
+            metric.name, metric.meaning, labels=metric.labels
+        )
         for key, value in sorted(merged.items()):
             if isinstance(metric, Histogram):
                 bounds = [*(str(float(bound)) for bound in metric.BOUNDS), "+Inf"]
@@ -166,10 +163,4 @@ def render(config: Config) -> bytes:
                 family.add_metric(key, value)
         return family
 
-    class Merged(Collector):
-        def collect(self) -> Iterator[Any]:
-            return map(family_of, CATALOGUE)
-
-    registry = CollectorRegistry()
-    registry.register(Merged())
-    return generate_latest(registry)
+    return generate_latest(SimpleNamespace(collect=lambda: map(family_of, CATALOGUE)))

@@ -12,19 +12,14 @@ async def pause(seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
-async def run_together(*jobs: Coroutine[Any, Any, object], until: str = asyncio.FIRST_COMPLETED) -> None:
+async def run_together(*jobs: Coroutine[Any, Any, object]) -> None:
     """Until the first of them ends. The others are then cancelled, and its exception is raised as it is."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=until)
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in done:
             task.result()
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-async def run_all(*jobs: Coroutine[Any, Any, object]) -> None:
-    """Until all of them have ended, or one has raised."""
-    await run_together(*jobs, until=asyncio.FIRST_EXCEPTION)

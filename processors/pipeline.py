@@ -1,158 +1,75 @@
-"""The stages, wired to the log, the store and the keys. Both shells run these same workers."""
+"""The stages that a configuration calls for, wired to the log, the store and the keys."""
 
 import asyncio
-import threading
-from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Coroutine, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from typing import Any, Final, TypeVar
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from typing import Final
 
 from infra.control import ControlState
 from infra.keys import Keys
 from infra.log import open_log
-from infra.store import Store, open_store
-from infra.tasks import pause
-from processors.runners.worker import Plan, Worker
-from processors.stages.guard import Guard
-from processors.stages.ledger import Ledger
-from processors.stages.rules import Rules
-from processors.stages.rules.groups import Groups
-from schemas import alerts
+from infra.store import open_store
+from processors.runners.worker import Worker
+from processors.stages.base import Context, Stage
 from schemas.config import Config
-from schemas.errors import CustomsError
-from schemas.log import Entry, Log, Stage, Topic
+from schemas.log import Entry, Log, Topic
 
-Result = TypeVar("Result")
-
+# What `--stage` chooses from. A name also covers those that add a dot and more.
 NAMES: Final = ("ledger", "rules", "deep", "guard", "alerts", "webhook")
-# Small enough that the deep tier's place is saved often, even with a slow model.
-DEEP_BATCH_BYTES: Final = 2 * 1024 * 1024
-# A batch costs ClickHouse as much as 1,500 further events would, so the ledger takes few and large ones.
-LEDGER_GATHER_SECONDS: Final = 0.8
-# Of the checkpoints in one read, only each chain's last few can be its newest.
-CHECKPOINTS_WEIGHED: Final = 16
-STORE_CLOSE_SECONDS: Final = 3
+
+
+def stages(config: Config, chosen: Collection[str]) -> dict[str, Callable[[Context], Stage]]:
+    """By name, each after those whose output it reads. The name is that of its place in the log."""
+    from processors.stages import deep, delivery, guard, ledger, rules
+    from processors.stages.rules import sequences
+
+    named: dict[str, Callable[[Context], Stage]] = {
+        "ledger": ledger.Ledger,
+        "deep": deep.DeepStage,
+        "rules": rules.Rules,
+        "rules.sequences": sequences.Sequences,
+        "guard": guard.Guard,
+        "alerts": delivery.AlertTable,
+    }
+    if config.alerts.webhook:
+        named["webhook"] = delivery.WebhookSender
+    return {name: build for name, build in named.items() if name.partition(".")[0] in chosen}
 
 
 class Pipeline:
-    """Each stage is built in its own thread, so that a slow import or model delays no other."""
-
-    def __init__(self, config: Config, log: Log, control: ControlState, store: Store) -> None:
-        self.config, self.log = config, log
+    def __init__(self, context: Context, log: Log, chosen: Collection[str], *, patient: bool) -> None:
+        self.context, self.log, self._chosen, self._patient = context, log, chosen, patient
+        self.regrouped = asyncio.Event()  # a reload has added or removed a worker
         self.workers: dict[str, Worker] = {}
-        self._keys, self._control, self._store = Keys(config), control, store
-        self._loop = asyncio.get_running_loop()
-        self._background: list[asyncio.Task[None]] = []
+        self.workers = self._workers_for(context.config)
 
-    def plans(self) -> list[Plan]:
-        events = (Topic.EVENTS,)
-        plans = [
-            Plan("ledger", events, self._ledger, gather_seconds=LEDGER_GATHER_SECONDS, may_skip=False),
-            Plan("rules", events, self._rules),
-            Plan("deep", events, self._deep, DEEP_BATCH_BYTES),
-            Plan("guard", (Topic.CONTROL,), self._guard),
-            Plan("alerts", alerts.TOPICS, self._alert_sink),
-        ]
-        return (
-            [*plans, Plan("webhook", alerts.TOPICS, self._webhook)] if self.config.alerts.webhook else plans
-        )
+    async def reload(self, config: Config) -> None:
+        """Put the configuration in force for every stage, or raise `ConfigError` and change nothing."""
+        workers = self._workers_for(config)
+        for worker in workers.values():
+            await asyncio.to_thread(worker.stage.check, config)
+        if workers != self.workers:
+            self.regrouped.set()
+        self.context.config, self.workers = config, workers
 
-    def close(self) -> None:
-        for task in self._background:
-            task.cancel()
-        for worker in self.workers.values():
-            worker.close()
-
-    def _ledger(self) -> Stage:
-        ledger = Ledger(self.config, self._keys, self._store, erasures=lambda: self._control.all("erasure"))
-
-        async def learn(*, follow: bool) -> None:
-            async for entries in self.log.read(Topic.CHECKPOINTS, follow=follow):
-                by_chain = defaultdict(list)
-                for entry in entries:
-                    by_chain[entry.key].append(entry.value)
-                for values in by_chain.values():
-                    kept = 0
-                    while values and kept < CHECKPOINTS_WEIGHED:
-                        kept += ledger.keep(values.pop())
-
-        async def follow() -> None:
-            while True:
-                with suppress(CustomsError):
-                    await learn(follow=True)
-                await pause(1)
-
-        async def start() -> None:
-            await learn(follow=False)
-            self._background.append(asyncio.create_task(follow()))
-
-        if self.config.kafka:
-            self._wait_for(start())
-        return ledger
-
-    def _rules(self) -> Stage:
-        return Rules(self.config.alerts, self._keys, self._store, self._control.get)
-
-    def _deep(self) -> Stage:
-        from processors.stages.deep import DeepStage
-
-        return DeepStage(self.config, self._keys)
-
-    def _guard(self) -> Stage:
-        async def topic() -> list[Entry]:
-            return [entry async for entries in self.log.read(Topic.CONTROL) for entry in entries]
-
-        groups = Groups(self.config.alerts.group_seconds)
-        return Guard(self._keys, groups, self._control.all, lambda: self._wait_for(topic()))
-
-    def _alert_sink(self) -> Stage:
-        from processors.stages.delivery import AlertSink
-
-        return AlertSink(self._store)
-
-    def _webhook(self) -> Stage:
-        from processors.stages.delivery import WebhookSender
-
-        assert self.config.alerts.webhook
-        return WebhookSender(self.config.alerts.webhook, self._wait_for)
-
-    def _wait_for(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
-        """For a stage's thread."""
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
-
-
-@contextmanager
-def _lending_store(config: Config) -> Iterator[None]:
-    """Hold the embedded engine for everyone, as soon as no other worker does. Stages use it either way."""
-    done = threading.Event()
-
-    def lend() -> None:
-        while not done.is_set():
-            with suppress(CustomsError, OSError), open_store(config, serve=True):  # the ledger reports these
-                done.wait()
-            done.wait(1)
-
-    thread = threading.Thread(target=lend, name="store", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join(STORE_CLOSE_SECONDS)
+    def _workers_for(self, config: Config) -> dict[str, Worker]:
+        return {
+            name: self.workers.get(name) or Worker(name, build(self.context), self.log, patient=self._patient)
+            for name, build in stages(config, self._chosen).items()
+        }
 
 
 @asynccontextmanager
-async def open_pipeline(config: Config, names: Collection[str], *, service: bool) -> AsyncIterator[Pipeline]:
-    """A service waits out outages, and lends the embedded store to commands. A command does neither."""
-    with ExitStack() as stack:
-        store = stack.enter_context(open_store(config))
-        if service and "ledger" in names and not config.clickhouse:
-            stack.enter_context(_lending_store(config))
-        async with open_log(config) as log, ControlState(config, Keys(config), log) as control:
-            pipeline = Pipeline(config, log, control, store)
-            plans = [plan for plan in pipeline.plans() if plan.name in names]
-            pipeline.workers = {plan.name: Worker(plan, log, patient=service) for plan in plans}
-            try:
-                yield pipeline
-            finally:
-                pipeline.close()
+async def open_pipeline(config: Config, chosen: Collection[str], *, patient: bool) -> AsyncIterator[Pipeline]:
+    """A service is patient, and waits out outages. A command is not."""
+    keys, loop = Keys(config), asyncio.get_running_loop()
+
+    async def whole(topic: Topic) -> list[Entry]:
+        return [entry async for entries in log.read(topic) for entry in entries]
+
+    def read(topic: Topic) -> list[Entry]:
+        return asyncio.run_coroutine_threadsafe(whole(topic), loop).result()
+
+    with open_store(config) as store:
+        async with open_log(config) as log, ControlState(config, keys, log) as control:
+            yield Pipeline(Context(config, keys, store, control, read), log, chosen, patient=patient)

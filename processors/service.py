@@ -1,107 +1,124 @@
-"""The processors as a service: the stages in the shell that the log calls for, and their health."""
+"""The processors as a service: the stages, the runner that the log calls for, reloading and health."""
 
 import asyncio
 import logging
-import time
-from collections.abc import Collection
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
-from typing import BinaryIO, Final
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Final
 
 from aiohttp import web
 
 from infra import metrics
 from infra.http import listening
-from infra.tasks import run_all, run_together
-from processors.pipeline import NAMES, Pipeline, open_pipeline
-from processors.runners import embedded
+from infra.reloading import reloading
+from infra.store import open_store
+from infra.tasks import run_together
+from processors.pipeline import NAMES, Pipeline, open_pipeline, stages
+from processors.runners import Runner, embedded
 from schemas.config import Config
 from schemas.errors import ConfigError, CustomsError
 
 logger = logging.getLogger(__name__)
 
-# A command that is catching up holds the journals for a while.
-LOCK_SECONDS: Final = 60
+LOCK_SECONDS: Final = 60  # a command that is catching up holds the journals for a while
 DRAIN_SECONDS: Final = 8
-KAFKA_DRAIN_SECONDS: Final = 4
+STORE_CLOSE_SECONDS: Final = 3
 
 
 async def serve(
-    config: Config, stop: asyncio.Event, names: Collection[str] = NAMES, health: str | None = None
+    path: Path, config: Config, stop: asyncio.Event, names: Collection[str] = NAMES, health: str | None = None
 ) -> None:
     """Until `stop` is set."""
     if not config.kafka and set(names) != set(NAMES):
         raise ConfigError("stages can run apart only with Kafka: set `kafka`, or leave out --stage")
-    if set(names) == {"webhook"} and not config.alerts.webhook:
+    if not stages(config, names):
         raise ConfigError("the webhook stage has nothing to do: set `alerts.webhook`")
-    async with AsyncExitStack() as stack:
-        if not config.kafka:
-            if not (lock := await _wait_for_journals(config, stop)):
-                return
-            stack.enter_context(lock)
-        pipeline = await stack.enter_async_context(open_pipeline(config, names, service=True))
-        await stack.enter_async_context(metrics.publishing(config))
-        if health:
-            await stack.enter_async_context(_serving_health(pipeline, health))
-        log = f"Kafka at {config.kafka.bootstrap}" if config.kafka else "the journal"
-        logger.info("processing %s: %s", log, ", ".join(pipeline.workers))
-        ticks = [worker.keep_ticking() for worker in pipeline.workers.values()]
+
+    async def reload(changed: Config) -> None:
+        await pipeline.reload(changed)
+        logger.info("the processors' new configuration is in force")
+
+    async def work() -> None:
         if config.kafka:
-            await run_together(_grace(stop), _consume(pipeline, stop), *ticks)
-            ending = _finish(pipeline)
-        else:
-            runner = stack.enter_context(
-                closing(embedded.Runner(embedded.folder_of(config), pipeline.workers))
-            )
-            await run_together(stop.wait(), runner.run(), *ticks)
-            ending = runner.drain(embedded.DEEP_AT_STOP_SECONDS)
+            await embedded.retire(pipeline)
+        log = f"Kafka at {config.kafka.bootstrap}" if config.kafka else "the journal"
+        while True:
+            pipeline.regrouped.clear()
+            logger.info("processing %s: %s", log, ", ".join(pipeline.workers))
+            workers = pipeline.workers.values()
+            ticks = [worker.keep_ticking() for worker in workers]
+            await run_together(pipeline.regrouped.wait(), runner.run(workers), *ticks)
+
+    async def wind_down() -> None:
+        await stop.wait()
         try:
-            await asyncio.wait_for(ending, DRAIN_SECONDS)
+            await asyncio.wait_for(runner.drain(pipeline.workers.values()), DRAIN_SECONDS)
         except TimeoutError:
             logger.warning("stopping with work left in the log; it will be done at the next start")
 
+    async with AsyncExitStack() as stack:
+        runner: Runner
+        if config.kafka:
+            from processors.runners.faust_app import FaustRunner
 
-async def _wait_for_journals(config: Config, stop: asyncio.Event) -> BinaryIO | None:
-    deadline = time.monotonic() + LOCK_SECONDS
+            runner = FaustRunner(config.kafka)
+        elif await _hold_journals(config, stop, stack):
+            runner = stack.enter_context(closing(embedded.JournalRunner(config)))
+        else:
+            return
+        if "ledger" in names and not config.clickhouse:
+            stack.enter_context(_lending_store(config))
+        pipeline = await stack.enter_async_context(open_pipeline(config, names, patient=True))
+        await stack.enter_async_context(metrics.publishing(config))
+        await stack.enter_async_context(reloading(path, config, reload))
+        if health:
+            await stack.enter_async_context(_serving_health(pipeline, config, health))
+        await run_together(work(), wind_down())
+
+
+async def _hold_journals(config: Config, stop: asyncio.Event, stack: AsyncExitStack) -> bool:
+    """False if `stop` was set first."""
     folder = embedded.folder_of(config)
-    if not (lock := embedded.runner_lock(config)):
-        logger.warning("waiting for another process to finish with %s", folder)
-    while not (lock or stop.is_set()):
-        if time.monotonic() > deadline:
-            raise CustomsError(f"other processors are running on {folder}. To run several, use Kafka")
+    for attempt in range(int(LOCK_SECONDS / embedded.POLL_SECONDS)):
+        if lock := embedded.runner_lock(config):
+            return bool(stack.enter_context(lock))
+        if stop.is_set():
+            return False
+        if attempt == 0:
+            logger.warning("waiting for another process to finish with %s", folder)
         await asyncio.sleep(embedded.POLL_SECONDS)
-        lock = embedded.runner_lock(config)
-    return lock
+    raise CustomsError(f"other processors are running on {folder}. To run several, use Kafka")
 
 
-async def _grace(stop: asyncio.Event) -> None:
-    await stop.wait()
-    await asyncio.sleep(KAFKA_DRAIN_SECONDS)
+@contextmanager
+def _lending_store(config: Config) -> Iterator[None]:
+    """Hold the embedded engine for everyone, as soon as no other worker does. Stages use it either way."""
+    done = threading.Event()
+
+    def lend() -> None:
+        while not done.is_set():
+            with suppress(CustomsError, OSError), open_store(config, serve=True):  # the ledger reports these
+                done.wait()
+            done.wait(1)
+
+    thread = threading.Thread(target=lend, name="store", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(STORE_CLOSE_SECONDS)
 
 
-async def _consume(pipeline: Pipeline, stop: asyncio.Event) -> None:
-    from processors.runners.faust_app import consume
-
-    settings = pipeline.config.kafka
-    assert settings
-    await embedded.retire(pipeline)
-    await run_all(*(consume(settings, worker, stop) for worker in pipeline.workers.values()))
-
-
-async def _finish(pipeline: Pipeline) -> None:
-    for name in ("rules", "guard"):
-        with suppress(KeyError):
-            await pipeline.workers[name].finish()
-
-
-def _serving_health(pipeline: Pipeline, address: str) -> AbstractAsyncContextManager[None]:
+def _serving_health(pipeline: Pipeline, config: Config, address: str) -> AbstractAsyncContextManager[None]:
     async def healthz(_: web.Request) -> web.Response:
         problems = [f"{name}: {each.problem}" for name, each in pipeline.workers.items() if each.problem]
         return web.Response(text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200)
 
     async def numbers(_: web.Request) -> web.Response:
-        return web.Response(
-            body=metrics.render(pipeline.config), headers={"Content-Type": metrics.CONTENT_TYPE}
-        )
+        return web.Response(body=metrics.render(config), headers={"Content-Type": metrics.CONTENT_TYPE})
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/metrics", numbers)])

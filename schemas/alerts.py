@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
-from typing import Any, Final, Literal, get_args
+from typing import Annotated, Any, Final, Literal, cast, get_args
 
 import orjson
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from schemas import events
@@ -79,6 +79,7 @@ def describe(rule: str) -> tuple[Severity, str]:
 
 
 _CREATE, _UPDATE = 1, 2
+_Milliseconds = Annotated[int, Field(ge=0, lt=2**32 * 1000)]
 
 
 class Product(TypedDict):
@@ -100,8 +101,8 @@ class FindingInfo(TypedDict):
     uid: str
     title: str
     analytic: Analytic
-    first_seen_time: int
-    last_seen_time: int
+    first_seen_time: _Milliseconds
+    last_seen_time: _Milliseconds
 
 
 class Particulars(TypedDict):
@@ -113,8 +114,11 @@ class Particulars(TypedDict):
     agent: str
     route: str
     target: str
-    classes: list[str]
-    call_ids: list[str]
+    classes: tuple[str, ...]
+    call_ids: tuple[str, ...]
+
+
+_UNMAPPED: Final = [name for name in Particulars.__annotations__ if name != "v"]
 
 
 class DetectionFinding(TypedDict):
@@ -125,10 +129,10 @@ class DetectionFinding(TypedDict):
     class_name: str
     activity_id: int
     type_uid: int
-    severity_id: int
+    severity_id: Annotated[int, Field(ge=1, le=len(SEVERITIES))]
     severity: str
     time: int
-    count: int
+    count: Annotated[int, Field(ge=0, lt=2**63)]
     message: str
     metadata: Metadata
     finding_info: FindingInfo
@@ -180,16 +184,7 @@ class Alert:
                 "first_seen_time": self.time // 1000,
                 "last_seen_time": last,
             },
-            "unmapped": {
-                "v": VERSION,
-                "kind": self.kind,
-                "person": self.person,
-                "agent": self.agent,
-                "route": self.route,
-                "target": self.target,
-                "classes": list(self.classes),
-                "call_ids": list(self.call_ids),
-            },
+            "unmapped": cast(Particulars, {"v": VERSION} | {name: getattr(self, name) for name in _UNMAPPED}),
         }
 
     def outgoing(self) -> Outgoing:
@@ -199,28 +194,17 @@ class Alert:
     def decode(cls, value: bytes) -> "Alert":
         """Raises ValueError for anything else."""
         finding = _validator().validate_json(value)
-        info, ours = finding["finding_info"], finding["unmapped"]
-        times = (info["first_seen_time"], info["last_seen_time"])
-        if not (1 <= finding["severity_id"] <= len(SEVERITIES) and 0 <= finding["count"] < 2**63):
-            raise ValueError("its severity or count is out of range")
-        if not all(0 <= time < 2**32 * 1000 for time in times):
-            raise ValueError("its time is out of range")
+        info = finding["finding_info"]
         return cls(
-            info["uid"],
-            info["analytic"]["name"],
-            SEVERITIES[finding["severity_id"] - 1],
-            info["title"],
-            finding["message"],
-            ours["kind"],
-            ours["person"],
-            ours["agent"],
-            ours["route"],
-            ours["target"],
-            tuple(ours["classes"]),
-            tuple(ours["call_ids"]),
-            finding["count"],
-            times[0] * 1000,
-            times[1] * 1000 if finding["activity_id"] == _UPDATE else 0,
+            id=info["uid"],
+            rule=info["analytic"]["name"],
+            severity=SEVERITIES[finding["severity_id"] - 1],
+            title=info["title"],
+            message=finding["message"],
+            count=finding["count"],
+            time=info["first_seen_time"] * 1000,
+            last_time=info["last_seen_time"] * 1000 if finding["activity_id"] == _UPDATE else 0,
+            **{name: finding["unmapped"][name] for name in _UNMAPPED},  # type: ignore[literal-required]
         )
 
     def row(self) -> dict[str, Any]:

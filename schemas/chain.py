@@ -178,8 +178,7 @@ class Erasures:
         claims = trust.open(signed, "erasure")
         self.signed.add(signed)
         if person := claims.get("person"):
-            # A call's id begins with its time in milliseconds.
-            rule = (f"{claims['time'] // 1000 + 1:012x}", signed)
+            rule = (events.id_prefix(claims["time"] + 1000), signed)
             self.persons[person] = max(rule, self.persons.get(person, rule))
         for call in claims.get("calls", ()):
             self.calls[call] = signed

@@ -154,6 +154,11 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+def id_prefix(time: int) -> str:
+    """How the ids of calls made at this time begin, so that ids compare as their times do."""
+    return f"{max(0, time) // 1000:012x}"
+
+
 def new_call_id() -> str:
     """Unique, ordered by time, and cheap to store: neighbours share most of their digits. Not a secret."""
     return f"{time.time_ns() // 1_000_000:012x}{_process_tag}{next(_calls) & 0xFFFFFFFF:08x}"

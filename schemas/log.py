@@ -1,6 +1,6 @@
 """What the gateway and the stages need of an event log, whether it is Kafka or the journal."""
 
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -43,16 +43,3 @@ class Log(Protocol):
 
     def read(self, topic: Topic, *, follow: bool = False) -> AsyncIterator[list[Entry]]:
         """Batches from the topic's beginning to its present end or, with `follow`, for ever."""
-
-
-class Stage(Protocol):
-    """A step of the pipeline. Both methods may block, and are called from one thread at a time.
-
-    A batch is acknowledged only after `process` has returned and what it returned is durable. Any batch
-    may be delivered again, and may mix sources, each in order.
-    """
-
-    def process(self, entries: Sequence[Entry]) -> Sequence[Outgoing]: ...
-
-    def tick(self) -> Sequence[Outgoing]:
-        """Called about once a second, whether or not entries arrive."""

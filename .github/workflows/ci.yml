@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v5
-        with: {persist-credentials: false}
+        with: {persist-credentials: false, fetch-depth: 0} # a test installs the last release
       - uses: actions/setup-python@v6
         with: {python-version: "3.11", cache: pip, cache-dependency-path: constraints.txt}
       - uses: mamba-org/setup-micromamba@v2

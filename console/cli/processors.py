@@ -25,6 +25,7 @@ async def processors(here: Installation, health_listen: str | None, stages: tupl
     """Chain, store and classify events, and raise alerts, until signalled.
 
     With Kafka these are Faust workers, and any number may run. Without, one process tails the journal.
+    It reloads the configuration when the file changes, and on SIGHUP.
 
     $ customs processors
     $ customs processors --health-listen 127.0.0.1:8082
@@ -34,4 +35,4 @@ async def processors(here: Installation, health_listen: str | None, stages: tupl
 
     configure_logging()
     gc.set_threshold(YOUNG_OBJECTS)
-    await serve(here.config, Supervisor().signalled, stages or NAMES, health_listen)
+    await serve(here.path, here.config, Supervisor().signalled, stages or NAMES, health_listen)

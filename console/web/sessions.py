@@ -14,7 +14,8 @@ from aiohttp import web
 from yarl import URL
 
 from gateway.inspection.sealing import Sealer
-from infra.keys import Keys, private_folder
+from infra.files import private_folder
+from infra.keys import Keys
 from schemas.config import Config, HostPort
 from schemas.config.console import MAX_SESSION_HOURS
 from schemas.errors import CustomsError

@@ -7,11 +7,12 @@ topics is one file that all processes share.
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Final, Self
 
 from infra.log.commit import JournalWriter
-from infra.log.journal import DISK_ERRORS, Journal, process_journals
+from infra.log.journal import DISK_ERRORS, PROCESS_JOURNALS, Journal
 from schemas.errors import CustomsError
 from schemas.log import Entry, Topic
 
@@ -27,10 +28,9 @@ class Journals:
         self._lock = threading.Lock()
 
     def all(self) -> list[Journal]:
-        if self._topic is Topic.EVENTS:
-            paths = process_journals(self._folder)
-        else:
-            paths = [path for path in [self._folder / f"{self._topic}.db"] if path.exists()]
+        paths = sorted(
+            self._folder.glob(PROCESS_JOURNALS if self._topic is Topic.EVENTS else f"{self._topic}.db")
+        )
         with self._lock:
             for path in paths:
                 if path not in self._open:
@@ -80,10 +80,14 @@ class EmbeddedLog:
             writer = self._writers[topic] = JournalWriter(self._folder, topic)
         return writer.submit(value, len(key) + len(value))
 
-    async def read(self, topic: Topic, *, follow: bool = False) -> AsyncIterator[list[Entry]]:
-        journals = Journals(self._folder, topic)
-        positions: dict[str, int] = {}
-        try:
+    def read(self, topic: Topic, *, follow: bool = False) -> AsyncIterator[list[Entry]]:
+        return read_journals(self._folder, topic, follow=follow)
+
+
+async def read_journals(folder: Path, topic: Topic, *, follow: bool = False) -> AsyncIterator[list[Entry]]:
+    positions: dict[str, int] = {}
+    try:
+        with closing(Journals(folder, topic)) as journals:
             ends = await asyncio.to_thread(journals.ends)
             while follow or not reached(positions, ends):
                 if entries := await asyncio.to_thread(journals.read, positions):
@@ -93,7 +97,5 @@ class EmbeddedLog:
                     await asyncio.sleep(POLL_SECONDS)
                 else:
                     return
-        except DISK_ERRORS as error:
-            raise CustomsError(f"the journal in {self._folder} cannot be read: {error}") from None
-        finally:
-            journals.close()
+    except DISK_ERRORS as error:
+        raise CustomsError(f"the journal in {folder} cannot be read: {error}") from None

@@ -4,7 +4,6 @@ A row holds a whole batch, so a commit is one statement however many values it c
 the offset after its last value. Trimming empties the last row it reaches, so offsets never start again.
 """
 
-import fcntl
 import itertools
 import os
 import sqlite3
@@ -16,7 +15,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO, Final
 
-from infra.keys import private_folder
+from infra.files import private_folder, try_lock
 from schemas.errors import CustomsError
 from schemas.log import Entry
 
@@ -28,6 +27,7 @@ READ_ENTRIES: Final = 10_000
 TRIM_STEP_BYTES: Final = 512 * 1024
 PROBE_BYTES: Final = 256 * 1024
 
+PROCESS_JOURNALS: Final = "events-*.db"
 DISK_ERRORS: Final = (sqlite3.Error, OSError)
 
 # Larger pages than the default halve the cost of a large event, and add nothing to that of a small one.
@@ -151,21 +151,9 @@ def _create(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def try_lock(path: Path) -> BinaryIO | None:
-    """Held until the file is closed or the process ends, however it ends. None if it is taken."""
-    private_folder(path.parent)
-    file = path.open("ab")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
-
-
 def process_journals(folder: Path) -> list[Path]:
     """The files that belong to one process at a time, whether or not one holds them now."""
-    return sorted(folder.glob("events-*.db"))
+    return sorted(folder.glob(PROCESS_JOURNALS))
 
 
 def claim(folder: Path) -> tuple[Path, BinaryIO]:

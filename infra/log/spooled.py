@@ -14,9 +14,11 @@ from typing import Final, Self
 import orjson
 
 from infra import metrics
+from infra.files import try_lock
 from infra.log import kafka
 from infra.log.commit import MAX_VALUE_BYTES, GroupCommit, JournalWriter
-from infra.log.journal import DISK_ERRORS, Journal, process_journals, try_lock
+from infra.log.journal import DISK_ERRORS, Journal, process_journals
+from infra.log.kafka_internals import Cluster
 from infra.tasks import pause
 from schemas.config.log import Kafka
 from schemas.errors import CustomsError, Unrecordable
@@ -35,9 +37,8 @@ DRAIN_BYTES: Final = 1024 * 1024
 
 
 def _pack(message: Outgoing) -> bytes:
-    return (
-        orjson.dumps([message.topic, message.key.encode(errors="replace").decode()]) + b"\n" + message.value
-    )
+    address = orjson.dumps([message.topic, message.key.encode(errors="replace").decode()])
+    return address + b"\n" + message.value
 
 
 def _unpack(entry: Entry) -> Outgoing:
@@ -51,11 +52,11 @@ class SpooledLog:
         kafka.client_options(settings)  # a mistake in `tls` is reported now
         self._settings, self._folder = settings, folder
         self._spool = JournalWriter(folder)
-        self._direct: kafka.Cluster | None = None  # None while writes go to the spool
+        self._direct: Cluster | None = None  # None while writes go to the spool
         self._outage: str | None = None
         self._sent: dict[Path, int] = {}  # kept in memory too, since a full disk cannot be trimmed
         self._turn = asyncio.Lock()
-        self._wake = asyncio.Event()
+        self._lost = asyncio.Event()
         self._settled = asyncio.Event()  # the latest attempt to connect and drain is over
         self._batches: asyncio.Queue[list[Outgoing]] = asyncio.Queue()
         self._commit = GroupCommit(self._batches.put_nowait)
@@ -76,8 +77,7 @@ class SpooledLog:
 
     async def _settle(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._settled.wait()
+            await asyncio.wait_for(self._settled.wait(), seconds)
 
     @property
     def problem(self) -> str | None:
@@ -112,7 +112,7 @@ class SpooledLog:
                 await self._direct.send(batch)
         except Exception as error:  # whatever went wrong, the spool can still take the batch
             self._lose(error)
-            self._wake.set()
+            self._lost.set()
             return False
         return True
 
@@ -134,7 +134,8 @@ class SpooledLog:
     async def _stay_connected(self) -> None:
         while True:
             try:
-                await self._serve(kafka.Cluster(self._settings))
+                async with kafka.connected(self._settings) as cluster:
+                    await self._serve(cluster)
             except Exception as error:
                 self._lose(error)
             self._settled.set()
@@ -142,10 +143,9 @@ class SpooledLog:
                 metrics.SPOOLED.set((), await asyncio.to_thread(self._depth))
             await pause(RETRY_SECONDS)
 
-    async def _serve(self, cluster: kafka.Cluster) -> None:
+    async def _serve(self, cluster: Cluster) -> None:
         """Returns when a direct write fails."""
         try:
-            await cluster.connect()
             self._settled.clear()
             await self._sweep(cluster)
             await self._drain(cluster, self._spool.path, leave=HANDOVER_ENTRIES)
@@ -159,17 +159,14 @@ class SpooledLog:
             metrics.SPOOLED.set((), 0)
             self._settled.set()
             while self._direct:
-                self._wake.clear()
-                try:
-                    async with asyncio.timeout(SWEEP_SECONDS):
-                        await self._wake.wait()
-                except TimeoutError:
-                    await self._sweep(cluster)
+                await self._sweep(cluster)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._lost.wait(), SWEEP_SECONDS)
+                self._lost.clear()
         finally:
             self._direct = None
-            await cluster.close()
 
-    async def _sweep(self, cluster: kafka.Cluster) -> None:
+    async def _sweep(self, cluster: Cluster) -> None:
         for path in process_journals(self._folder):
             try:
                 lock = try_lock(path.with_suffix(".lock"))
@@ -179,7 +176,7 @@ class SpooledLog:
                 with lock:
                     await self._drain(cluster, path)
 
-    async def _drain(self, cluster: kafka.Cluster, path: Path | None, leave: int = 0) -> None:
+    async def _drain(self, cluster: Cluster, path: Path | None, leave: int = 0) -> None:
         """Send until at most `leave` entries remain. A spool that cannot be read is left for later."""
         while path and (entries := await asyncio.to_thread(self._next, path, leave)):
             async with asyncio.timeout(kafka.REQUEST_SECONDS):

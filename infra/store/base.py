@@ -56,3 +56,22 @@ class Store(ABC):
         """The first column of the first row, or None."""
         rows = self.query(sql, parameters)
         return next(iter(rows[0].values())) if rows else None
+
+
+class Proxy(Store):
+    """A store that passes each operation on to another."""
+
+    @abstractmethod
+    def forward(self, method: str, *arguments: Any, **options: Any) -> Generator[Columns, None, None]:
+        """Run the other store's method of this name, and give the blocks of its result, if it has one."""
+
+    def blocks(
+        self, sql: str, parameters: Parameters | None = None, **options: bool
+    ) -> Generator[Columns, None, None]:
+        return self.forward("blocks", sql, parameters, **options)
+
+    def insert(self, table: str, columns: Columns) -> None:
+        list(self.forward("insert", table, columns))
+
+    def command(self, sql: str, parameters: Parameters | None = None) -> None:
+        list(self.forward("command", sql, parameters))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from infra.keys import write_private
+from infra.files import write_private
 from infra.store.base import Store
 from schemas.chain import Checkpoint
 from schemas.config import Config

@@ -16,10 +16,10 @@ import time
 from collections import Counter
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, ClassVar, Final
+from typing import TYPE_CHECKING, Any, ClassVar, Final
 
-from infra.keys import private_folder
-from infra.store.base import Columns, Parameters, Store, StoreUnavailable
+from infra.files import private_folder, try_lock
+from infra.store.base import Columns, Proxy, Store, StoreUnavailable
 from infra.store.remote import Remote, Server
 from schemas.errors import ConfigError
 
@@ -33,16 +33,6 @@ LINGER_SECONDS: Final = 2.0
 log = logging.getLogger(__name__)
 
 
-def _try_lock(path: Path, mode: int = fcntl.LOCK_EX) -> IO[bytes] | None:
-    file = path.open("ab")
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
-
-
 def _drop_copies_of_links(engine: Path) -> None:
     """A backup by zip or scp turns the engine's links into folders, which stop it and escape erasure."""
     if (engine / "store").is_dir():
@@ -51,7 +41,7 @@ def _drop_copies_of_links(engine: Path) -> None:
                 shutil.rmtree(path)
 
 
-class Embedded(Store):
+class Embedded(Proxy):
     _shared: ClassVar[dict[Path, "Embedded"]] = {}
 
     def __init__(self, folder: Path) -> None:
@@ -88,23 +78,13 @@ class Embedded(Store):
                 if not store._users:
                     store._release()
 
-    def blocks(
-        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False, limited: bool = False
-    ) -> Generator[Columns, None, None]:
+    def forward(self, method: str, *arguments: Any, **options: Any) -> Generator[Columns, None, None]:
         with self._reach() as store:
-            yield from store.blocks(sql, parameters, binary=binary, limited=limited)
-
-    def insert(self, table: str, columns: Columns) -> None:
-        with self._reach() as store:
-            store.insert(table, columns)
-
-    def command(self, sql: str, parameters: Parameters | None = None) -> None:
-        with self._reach() as store:
-            store.command(sql, parameters)
+            yield from getattr(store, method)(*arguments, **options) or ()
 
     @contextlib.contextmanager
     def _serving(self) -> Iterator[None]:
-        owner = next(filter(None, (_try_lock(self._folder / "owner.lock") for _ in self._attempts())))
+        owner = next(filter(None, (try_lock(self._folder / "owner.lock") for _ in self._attempts())))
         with owner:
             self._owner = True
             try:
@@ -145,13 +125,13 @@ class Embedded(Store):
         raise StoreUnavailable(f"another process has held the store in {self._folder} for {WAIT_SECONDS} s")
 
     def _wanted(self) -> bool:
-        probe = _try_lock(self._folder / "owner.lock", fcntl.LOCK_SH)
+        probe = try_lock(self._folder / "owner.lock", fcntl.LOCK_SH)
         if probe:
             probe.close()
         return probe is None
 
     def _acquire(self) -> bool:
-        if self._engine is None and (lock := _try_lock(self._folder / "engine.lock")):
+        if self._engine is None and (lock := try_lock(self._folder / "engine.lock")):
             from infra.store.driver import engine
 
             self._held.enter_context(lock)

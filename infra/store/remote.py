@@ -7,6 +7,7 @@ read and write every file of the store.
 import contextlib
 import os
 import socket
+import socketserver
 import tempfile
 import threading
 from collections.abc import Generator, Iterator
@@ -14,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Final
 
-from infra.store.base import Columns, Parameters, Store, StoreUnavailable
+from infra.store.base import Columns, Proxy, Store, StoreUnavailable
 from schemas.errors import CustomsError
 
 MAX_ADDRESS_BYTES: Final = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
@@ -33,61 +34,43 @@ def _address(path: Path) -> Iterator[str]:
         yield f"{short}/store/{path.name}"
 
 
-class Server:
+class Server(socketserver.ThreadingUnixStreamServer):
+    request_queue_size = MAX_OPERATIONS
+
     def __init__(self, store: Store, path: Path) -> None:
         self._store, self._path = store, path
-        self._peers: dict[socket.socket, threading.Thread] = {}
-        self._closing = threading.Event()
-        self._listener = socket.socket(socket.AF_UNIX)
+        self._peers: set[socket.socket] = set()
+        self._operations = threading.Semaphore(MAX_OPERATIONS)
         path.unlink(missing_ok=True)
         with _address(path) as address:
-            self._listener.bind(address)
+            super().__init__(address, socketserver.BaseRequestHandler)
         path.chmod(0o600)
-        self._listener.listen(MAX_OPERATIONS)
-        self._listener.settimeout(ACCEPT_SECONDS)
-        self._acceptor = threading.Thread(target=self._accept, name="store-socket", daemon=True)
-        self._acceptor.start()
+        threading.Thread(target=self.serve_forever, args=[ACCEPT_SECONDS], name="store", daemon=True).start()
 
     def close(self) -> None:
         """Returns once no operation is using the store."""
         self._path.unlink(missing_ok=True)
-        self._closing.set()
-        self._acceptor.join()
-        self._listener.close()
-        for peer, thread in list(self._peers.items()):
+        self.shutdown()
+        for peer in list(self._peers):
             with contextlib.suppress(OSError):
                 peer.shutdown(socket.SHUT_RDWR)
-            thread.join()
+        self.server_close()
 
-    def _accept(self) -> None:
-        while not self._closing.wait(ACCEPT_SECONDS if len(self._peers) >= MAX_OPERATIONS else 0):
-            if len(self._peers) < MAX_OPERATIONS:
-                with contextlib.suppress(OSError):
-                    peer, _ = self._listener.accept()
-                    self._peers[peer] = thread = threading.Thread(
-                        target=self._serve, args=[peer], daemon=True
-                    )
-                    thread.start()
-
-    def _serve(self, peer: socket.socket) -> None:
-        try:
-            with peer, Connection(os.dup(peer.fileno())) as channel, contextlib.suppress(OSError, EOFError):
-                name, arguments, options = channel.recv()
-                try:
-                    result = getattr(self._store, name)(*arguments, **options)
-                    if isinstance(result, Generator):
-                        with contextlib.closing(result):
-                            for block in result:
-                                channel.send(("more", block))
-                        result = None
-                    channel.send(("done", result))
-                except CustomsError as error:
-                    channel.send(("error", error))
-        finally:
-            del self._peers[peer]
+    def finish_request(self, request: Any, client_address: object) -> None:
+        self._peers.add(request)
+        channel = Connection(os.dup(request.fileno()))
+        with self._operations, channel, contextlib.suppress(OSError, EOFError):
+            name, arguments, options = channel.recv()
+            try:
+                for block in getattr(self._store, name)(*arguments, **options) or ():
+                    channel.send(("more", block))
+                channel.send(("done", None))
+            except CustomsError as error:
+                channel.send(("error", error))
+        self._peers.discard(request)
 
 
-class Remote(Store):
+class Remote(Proxy):
     """One operation on the engine that another process holds."""
 
     def __init__(self, channel: Connection) -> None:
@@ -101,24 +84,10 @@ class Remote(Store):
     def close(self) -> None:
         self._channel.close()
 
-    def blocks(
-        self, sql: str, parameters: Parameters | None = None, *, binary: bool = False, limited: bool = False
-    ) -> Generator[Columns, None, None]:
-        replies = self._ask("blocks", sql, parameters, binary=binary, limited=limited)
-        return (block for block in replies if block is not None)
-
-    def insert(self, table: str, columns: Columns) -> None:
-        next(self._ask("insert", table, columns))
-
-    def command(self, sql: str, parameters: Parameters | None = None) -> None:
-        next(self._ask("command", sql, parameters))
-
-    def _ask(self, name: str, *arguments: Any, **options: Any) -> Iterator[Any]:
+    def forward(self, method: str, *arguments: Any, **options: Any) -> Generator[Columns, None, None]:
         try:
-            self._channel.send((name, arguments, options))
-            state = "more"
-            while state == "more":
-                state, value = self._channel.recv()
+            self._channel.send((method, arguments, options))
+            for state, value in iter(self._channel.recv, ("done", None)):
                 if state == "error":
                     raise value
                 yield value

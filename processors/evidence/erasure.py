@@ -1,14 +1,12 @@
 """Erasure: a signed, standing rule, and the removal of the bodies that it covers."""
 
 import contextlib
-import itertools
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, Final
+from typing import Final
 
 from infra.store import Parameters, QueryFailed, Store
 from schemas.chain import Erasures, Trust
-from schemas.control import Control
 from schemas.errors import CustomsError
 
 # A worker that had not yet heard of a rule may have stored a body just after the purge.
@@ -23,15 +21,11 @@ _COVERED: Final = """call_id IN {calls:Array(String)} OR (
 
 
 def _selections(rules: Erasures) -> Iterator[Parameters]:
-    calls, persons = iter(rules.calls), iter(rules.persons)
-    while True:
-        some_calls, some_persons = (
-            list(itertools.islice(it, RULES_PER_STATEMENT)) for it in (calls, persons)
-        )
-        if not (some_calls or some_persons):
-            return
-        bounds = [rules.persons[person][0] for person in some_persons]
-        yield {"calls": some_calls, "persons": some_persons, "bounds": bounds}
+    calls, persons = list(rules.calls), list(rules.persons)
+    for start in range(0, max(len(calls), len(persons)), RULES_PER_STATEMENT):
+        some = slice(start, start + RULES_PER_STATEMENT)
+        bounds = [rules.persons[person][0] for person in persons[some]]
+        yield {"calls": calls[some], "persons": persons[some], "bounds": bounds}
 
 
 def covered_bodies(store: Store, rules: Erasures) -> int:
@@ -84,17 +78,14 @@ class Eraser:
         self._swept = 0  # how many rules the scheduled sweeps know of
         self._sweeps: list[int] = []
 
-    def learn(self, controls: Iterable[Control], trust: Trust) -> None:
-        statements = [control.data.get("signed") for control in controls]
-        if not self._loaded:
-            statements += [row["signed"] for row in self._store.stream("SELECT signed FROM erasures")]
-            self._loaded = True
-        for signed in statements:
-            self._learn(signed, trust)
-
-    def learn_from_event(self, record: dict[str, Any], trust: Trust) -> None:
-        if isinstance(detail := record.get("detail"), dict):
-            self._learn(detail.get("signed"), trust)
+    def learn(self, holders: Iterable[object], trust: Trust) -> None:
+        """Learn the authentic rules under `signed` in each holder and, the first time, those in the store."""
+        stored = [] if self._loaded else self._store.query("SELECT signed FROM erasures")
+        self._loaded = True
+        for holder in (*stored, *holders):
+            if isinstance(holder, dict) and isinstance(signed := holder.get("signed"), str):
+                with contextlib.suppress(ValueError):
+                    self.rules.learn(signed, trust)
 
     def tick(self, now: int) -> None:
         if len(self.rules.signed) > self._swept:
@@ -102,8 +93,3 @@ class Eraser:
         if self._sweeps and self._sweeps[0] <= now:
             purge(self._store, self.rules)
             self._sweeps = self._sweeps[1:] or [now + SWEEP_EVERY_US]
-
-    def _learn(self, signed: object, trust: Trust) -> None:
-        if isinstance(signed, str):
-            with contextlib.suppress(ValueError):
-                self.rules.learn(signed, trust)

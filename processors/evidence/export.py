@@ -39,9 +39,8 @@ class Export:
         self._store, self._trust, self._erasures = store, trust, Erasures()
         self._newest = reading.newest_checkpoints(store, trust)
         self._asked = {
-            # A call's id begins with its time in milliseconds.
-            "since": "" if since is None else f"{max(0, since) // 1000:012x}",
-            "until": "g" if until is None else f"{max(0, until) // 1000 + 1:012x}",
+            "since": "" if since is None else events.id_prefix(since),
+            "until": "g" if until is None else events.id_prefix(until + 1000),
             "everyone": person is None,
             "person": person or "",
         }

@@ -19,19 +19,20 @@ MAX_FUTURE_IDS: Final = 2000
 
 
 class Expiry:
-    def __init__(self, store: Store, days: int | None) -> None:
-        self._store, self._days = store, days
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._days: int | None = None
         self._announced: list[Checkpoint] = []
         self._due = 0
 
-    def tick(self, now: int, signer: Signer, trust: Trust) -> list[Outgoing]:
+    def tick(self, now: int, days: int | None, signer: Signer, trust: Trust) -> list[Outgoing]:
         if self._announced:
             self._cut(self._announced)
             self._announced = []
-        if self._days and now >= self._due:
-            cuts = self._old_enough(now - self._days * DAY_US, trust)
+        if days and (now >= self._due or days != self._days):
+            cuts = self._old_enough(now - days * DAY_US, trust)
             self._announced = [each.reissue(signer, role="anchor") for each in cuts]
-            self._due = now + EXPIRE_EVERY_US
+            self._days, self._due = days, now + EXPIRE_EVERY_US
         return [self._event(anchor, now) for anchor in self._announced]
 
     def _old_enough(self, limit: int, trust: Trust) -> list[Checkpoint]:
@@ -56,7 +57,7 @@ class Expiry:
         detail = {"chain": anchor.chain, "through": anchor.seq, "retention_days": self._days}
         record = events.new_record("expiry", {"time": now, "detail": detail})
         # The same id from every worker and every attempt.
-        record["call"] = f"{anchor.time // 1000:012x}{sha256(anchor.link.encode()).hexdigest()[:20]}"
+        record["call"] = events.id_prefix(anchor.time) + sha256(anchor.link.encode()).hexdigest()[:20]
         return Outgoing(Topic.EVENTS, "", events.encode(record))
 
     def _cut(self, anchors: list[Checkpoint]) -> None:
@@ -69,7 +70,7 @@ class Expiry:
             f"""SELECT currentDatabase() AS database, maxIf(call_id, call_id <= {{now:String}}) AS last,
                 groupUniqArrayIf({MAX_FUTURE_IDS})(call_id, call_id > {{now:String}}) AS future
             FROM records WHERE {expired}""",
-            {"now": f"{(signed + DAY_US) // 1000:012x}"},
+            {"now": events.id_prefix(signed + DAY_US)},
         )
         affected = "(call_id <= {last:String} OR call_id IN {future:Array(String)})"
         remaining = f"SELECT * FROM {{database:Identifier}}.records WHERE {affected} AND NOT ({expired})"

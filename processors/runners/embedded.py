@@ -1,31 +1,32 @@
-"""The embedded shell: feeds each stage from the journals, and trims what all of them have finished with.
+"""The embedded runner: feeds each stage from the journals, and trims what all of them have finished with.
 
 Each stage's place is in `cursors.json`. That file needs no fsync: an older place only repeats work.
 """
 
 import asyncio
+import itertools
 import logging
 import shutil
 import time
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
-from operator import methodcaller
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Final
+from typing import BinaryIO, Final
 
 import orjson
 
-from infra.log.embedded import Journals, positions_after, reached
-from infra.log.journal import DISK_ERRORS, READ_BYTES, READ_ENTRIES, process_journals, source_of, try_lock
+from infra.files import try_lock
+from infra.log.embedded import Journals, positions_after, reached, read_journals
+from infra.log.journal import DISK_ERRORS, READ_BYTES, READ_ENTRIES, process_journals, source_of
 from infra.tasks import run_together
+from processors.pipeline import NAMES, Pipeline, open_pipeline
 from processors.runners.worker import Worker
 from schemas import alerts
 from schemas.config import Config
 from schemas.errors import CustomsError
 from schemas.log import Entry, Outgoing, Topic
-
-if TYPE_CHECKING:
-    from processors.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +34,11 @@ VERSION: Final = 1
 POLL_SECONDS: Final = 0.1
 TRIM_SECONDS: Final = 1
 TRIM_PAUSE_SECONDS: Final = 0.01  # lets the file's writer in between steps
-# How long the deep tier may hold up a clean stop, a command, and the move to Kafka.
-DEEP_AT_STOP_SECONDS: Final = 2
-DEEP_IN_COMMAND_SECONDS: Final = 5
-DEEP_AT_MOVE_SECONDS: Final = 120
+# How long a stage that may lag can hold up a clean stop, a command, and the move to Kafka.
+LAG_AT_STOP_SECONDS: Final = 1
+LAG_IN_COMMAND_SECONDS: Final = 5
+LAG_AT_MOVE_SECONDS: Final = 120
 WAIT_FOR_RUNNER_SECONDS: Final = 10
-
-_EVENT_STAGES: Final = ("ledger", "rules", "deep")
 
 Cursors = dict[str, dict[str, int]]  # by stage, then by source
 
@@ -60,50 +59,49 @@ def _load_cursors(folder: Path) -> Cursors:
     with suppress(OSError, ValueError):
         stored = orjson.loads((folder / "cursors.json").read_bytes())
         if stored["v"] == VERSION:
-            return dict(stored["stages"])
-    return {}
+            return defaultdict(dict, stored["stages"])
+    return defaultdict(dict)
 
 
-class Runner:
-    def __init__(self, folder: Path, workers: Mapping[str, Worker]) -> None:
-        self._folder, self._workers = folder, workers
-        self._cursors: Cursors = {name: {} for name in workers} | _load_cursors(folder)
-        self._journals = {topic: Journals(folder, topic) for topic in Topic}
+class JournalRunner:
+    def __init__(self, config: Config, lag_seconds: float = LAG_AT_STOP_SECONDS) -> None:
+        self._folder, self._lag_seconds = folder_of(config), lag_seconds
+        self._cursors = _load_cursors(self._folder)
+        self._journals = {topic: Journals(self._folder, topic) for topic in Topic}
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._unscrubbed: set[str] = set()
 
     def close(self) -> None:
         for journals in self._journals.values():
             journals.close()
 
-    async def run(self) -> None:
-        """Until cancelled."""
-        tasks = [self._feed(worker) for worker in self._workers.values()]
-        await run_together(self._keep_trimming(), *tasks)
+    async def run(self, workers: Collection[Worker]) -> None:
+        await run_together(self._keep_trimming(workers), *map(self._feed, workers))
 
-    async def drain(self, deep_seconds: float) -> None:
-        """Finish with what the journals hold now, and with what follows from it."""
-        await self._drain("ledger")  # first, whatever happens afterwards
-        try:
-            await asyncio.wait_for(self._drain("deep"), deep_seconds)
-        except Exception as error:
-            cause = error if isinstance(error, CustomsError) else type(error).__name__
-            logger.info("the deep tier has not read everything yet: %s", cause)
-        for name in filter(self._workers.__contains__, ("rules", "ledger", "guard", "alerts")):
-            await self._drain(name)
-            await self._workers[name].finish()
+    async def drain(self, workers: Collection[Worker]) -> None:
+        for worker in workers:
+            if not worker.stage.may_lag:
+                await self._drain(worker)
+                continue
+            try:
+                await asyncio.wait_for(self._drain(worker), self._lag_seconds)
+            except (CustomsError, TimeoutError) as error:
+                logger.info("the %s stage has not read everything yet. %s", worker.name, error)
+        for worker in workers:  # what the later stages wrote for the earlier ones
+            if not worker.stage.may_lag:
+                await self._drain(worker)
         with suppress(*DISK_ERRORS):
-            await asyncio.to_thread(self._trim, scrub=True)
+            await asyncio.to_thread(self._trim, workers, scrub=True)
 
-    async def _drain(self, name: str) -> None:
-        worker = self._workers[name]
-        # The deep tier appends to the journal that it reads. Once more takes it past its own events.
+    async def _drain(self, worker: Worker) -> None:
+        # A stage may append to the journal that it reads. Once more takes it past its own events.
         for _ in range(2):
             ends = await asyncio.to_thread(self._ends, worker)
-            while not reached(self._cursors[name], ends) and await self._step(worker):
+            while not reached(self._cursors[worker.name], ends) and await self._step(worker):
                 pass
+            await worker.call(worker.stage.finish)
 
     async def _feed(self, worker: Worker) -> None:
-        gather = worker.plan.gather_seconds
         while True:
             began = time.monotonic()
             try:
@@ -112,37 +110,35 @@ class Runner:
                 worker.report_outage(f"the journal in {self._folder} cannot be read: {error}")
                 entries = []
             if not entries:
-                await asyncio.sleep(POLL_SECONDS if worker.name in ("ledger", "rules") else gather)
+                await asyncio.sleep(worker.stage.gather_seconds / 4)
             elif len(entries) < READ_ENTRIES and sum(len(entry.value) for entry in entries) < READ_BYTES // 2:
-                await asyncio.sleep(began + gather - time.monotonic())
+                await asyncio.sleep(began + worker.stage.gather_seconds - time.monotonic())
 
     async def _step(self, worker: Worker) -> list[Entry]:
         """Process what is next."""
-        positions = self._cursors[worker.name]
-        ends, entries = await asyncio.to_thread(self._look, worker)
-        worker.report_lag(sum(max(0, end - positions.get(source, 0)) for source, end in ends.items()))
-        worker.caught_up = frozenset(
-            source for source, end in ends.items() if positions.get(source, 0) >= end
-        )
-        for batch in worker.batches(entries):
-            await worker.process(batch)
-            positions |= positions_after(batch)
-            self._save()
+        async with self._turns[worker.name]:
+            positions = self._cursors[worker.name]
+            ends, entries = await asyncio.to_thread(self._look, worker, positions)
+            lags = {source: end - positions[source] for source, end in ends.items()}
+            worker.report_lag(sum(lags.values()))
+            worker.stage.caught_up = frozenset(source for source, lag in lags.items() if not lag)
+            for batch in worker.batches(entries):
+                await worker.process(batch)
+                positions |= positions_after(batch)
+                self._save()
         return entries
 
     def _ends(self, worker: Worker) -> dict[str, int]:
-        return {
-            source: end
-            for topic in worker.plan.topics
-            for source, end in self._journals[topic].ends().items()
-        }
+        return dict(pair for topic in worker.stage.topics for pair in self._journals[topic].ends().items())
 
-    def _look(self, worker: Worker) -> tuple[dict[str, int], list[Entry]]:
-        positions, ends = self._cursors[worker.name], self._ends(worker)
-        for source, end in ends.items():
-            if positions.get(source, 0) > end:  # an older copy of the file was put back
-                positions[source] = 0
-        topics = () if reached(positions, ends) else worker.plan.topics
+    def _look(self, worker: Worker, positions: dict[str, int]) -> tuple[dict[str, int], list[Entry]]:
+        ends = {}
+        for journal in (each for topic in worker.stage.topics for each in self._journals[topic].all()):
+            span, position = journal.span(), positions.get(journal.source, 0)
+            # A place past the end means that an older copy of the file was put back.
+            positions[journal.source] = position if span.start <= position <= span.stop else span.start
+            ends[journal.source] = span.stop
+        topics = () if reached(positions, ends) else worker.stage.topics
         return ends, [entry for topic in topics for entry in self._journals[topic].read(positions)]
 
     def _save(self) -> None:
@@ -151,19 +147,21 @@ class Runner:
             draft.write_bytes(orjson.dumps({"v": VERSION, "stages": self._cursors}))
             draft.replace(self._folder / "cursors.json")
 
-    async def _keep_trimming(self) -> None:
+    async def _keep_trimming(self, workers: Collection[Worker]) -> None:
         while True:
             await asyncio.sleep(TRIM_SECONDS)
             with suppress(*DISK_ERRORS, CustomsError):  # the stages report a journal that is unwell
-                await asyncio.to_thread(self._trim)
+                await asyncio.to_thread(self._trim, workers)
 
-    def _trim(self, *, scrub: bool = False) -> None:
+    def _trim(self, workers: Collection[Worker], *, scrub: bool = False) -> None:
         old = time.time() - alerts.RETENTION_DAYS * 86_400
-        plans = [(Topic.EVENTS, _EVENT_STAGES, float("inf")), *((t, ("alerts",), old) for t in alerts.TOPICS)]
-        for topic, readers, written_before in plans:
+        for topic, written_before in {
+            Topic.EVENTS: float("inf"),
+            **dict.fromkeys(alerts.TOPICS, old),
+        }.items():
+            cursors = [self._cursors[worker.name] for worker in workers if topic in worker.stage.topics]
             for journal in self._journals[topic].all():
-                done = min(self._cursors.get(name, {}).get(journal.source, 0) for name in readers)
-                quiet = True
+                done, quiet = min((each.get(journal.source, 0) for each in cursors), default=0), True
                 while journal.trim(done, written_before=written_before):
                     self._unscrubbed.add(journal.source)
                     quiet = False
@@ -176,11 +174,17 @@ class Runner:
 def catch_up(config: Config, awaited: Collection[str] = ("ledger", "rules")) -> None:
     """Have the store hold what the journals hold now, whether or not the processors run. Call it first.
 
-    Does nothing with Kafka. Running processors get a bounded time for the awaited stages; otherwise all
-    the stages run here.
+    Does nothing with Kafka. Running processors get a bounded time for the awaited stages; otherwise the
+    stages run here, except those that send anything out.
     """
+
+    async def run_here() -> None:
+        async with open_pipeline(config, set(NAMES) - {"webhook"}, patient=False) as pipeline:
+            with closing(JournalRunner(config, LAG_IN_COMMAND_SECONDS)) as runner:
+                await runner.drain(pipeline.workers.values())
+
     folder = folder_of(config)
-    if config.kafka or not process_journals(folder):
+    if config.kafka:
         return
     try:
         with closing(Journals(folder, Topic.EVENTS)) as journals:
@@ -191,10 +195,11 @@ def catch_up(config: Config, awaited: Collection[str] = ("ledger", "rules")) -> 
     while ends:
         if lock := runner_lock(config):
             with lock:
-                asyncio.run(_catch_up(config))
+                asyncio.run(run_here())
             return
         cursors = _load_cursors(folder)
-        if all(reached(cursors.get(name, {}), ends) for name in awaited):
+        places = [name for name in {*awaited, *cursors} if name.partition(".")[0] in awaited]
+        if all(reached(cursors[name], ends) for name in places):
             return
         if time.monotonic() > deadline:
             logger.warning("the processors are behind, so the latest calls are missing")
@@ -202,35 +207,23 @@ def catch_up(config: Config, awaited: Collection[str] = ("ledger", "rules")) -> 
         time.sleep(POLL_SECONDS / 2)
 
 
-async def _catch_up(config: Config) -> None:
-    from processors.pipeline import NAMES, open_pipeline
-
-    async with open_pipeline(config, NAMES, service=False) as pipeline:
-        with closing(Runner(folder_of(config), pipeline.workers)) as runner:
-            await runner.drain(DEEP_IN_COMMAND_SECONDS)
-
-
-async def retire(pipeline: "Pipeline") -> None:
+async def retire(pipeline: Pipeline) -> None:
     """With Kafka as the log: finish with the journals from before it, close their chains, remove them."""
-    folder = folder_of(pipeline.config)
-    workers = {name: worker for name, worker in pipeline.workers.items() if name in _EVENT_STAGES}
-    if not (paths := process_journals(folder)) or len(workers) < len(_EVENT_STAGES):
+    config = pipeline.context.config
+    folder, paths = folder_of(config), process_journals(folder_of(config))
+    if not paths or not {"ledger", "rules", "deep"} <= pipeline.workers.keys():
         return
+    workers = [worker for worker in pipeline.workers.values() if Topic.EVENTS in worker.stage.topics]
     with ExitStack() as stack:
-        locks = [runner_lock(pipeline.config), *(try_lock(path.with_suffix(".lock")) for path in paths)]
-        held = [stack.enter_context(lock) for lock in locks if lock]
-        if len(held) < len(locks):
+        locks = [runner_lock(config), *(try_lock(path.with_suffix(".lock")) for path in paths)]
+        if len([stack.enter_context(lock) for lock in locks if lock]) < len(locks):
             logger.warning("a process still uses %s. Once it has stopped, restart the processors", folder)
             return
-        with closing(Runner(folder, workers)) as runner:
-            await runner.drain(DEEP_AT_MOVE_SECONDS)
-        for source in map(source_of, paths):
-            await workers["ledger"].call(methodcaller("close", source))
+        await stack.enter_context(closing(JournalRunner(config, LAG_AT_MOVE_SECONDS))).drain(workers)
+        for worker, path in itertools.product(workers, paths):
+            await worker.call(partial(worker.stage.retire, source_of(path)))
         for topic in alerts.TOPICS:
-            with closing(Journals(folder, topic)) as journals:
-                positions: dict[str, int] = {}
-                while entries := journals.read(positions):
-                    await workers["ledger"].publish([Outgoing(topic, "", entry.value) for entry in entries])
-                    positions |= positions_after(entries)
+            async for entries in read_journals(folder, topic):
+                await workers[0].call(partial(list, [Outgoing(topic, "", entry.value) for entry in entries]))
         shutil.rmtree(folder)
     logger.info("the journal's chains are closed; Kafka is now the log")

@@ -1,4 +1,4 @@
-"""The Faust shell: for each stage, one app with one agent, in a consumer group of its own.
+"""The Faust runner: for each stage, one app with one agent, in a consumer group of its own.
 
 Faust looks after the group, the flow and the commits. Three things are not left to it:
 
@@ -9,39 +9,32 @@ Faust looks after the group, the flow and the commits. Three things are not left
 """
 
 import asyncio
-import dataclasses
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 
 import faust
 from aiokafka import TopicPartition
-from faust.app import BootStrategy
-from faust.transport.drivers import aiokafka as driver
 from mode import CrashingSupervisor
-from mode.threads import QueueServiceThread, WorkerThread
 
 from infra.log import kafka
-from infra.log.watch import Watch, watching
+from infra.log.kafka_internals import STOP_SECONDS, Cluster
 from infra.tasks import pause, run_together
+from processors.runners.faust_internals import FETCH_PAUSE_SECONDS, ConsumerApp
 from processors.runners.worker import Worker
 from schemas.alerts import pipeline_alert
 from schemas.config.log import Kafka
-from schemas.log import Entry, Outgoing
+from schemas.log import Entry, Outgoing, Topic
 
 logger = logging.getLogger(__name__)
-# Faust's own lines quote the events that it holds. Why an app was replaced is logged here.
-for _library in ("faust", "mode"):
-    logging.getLogger(_library).setLevel(logging.CRITICAL + 1)
 
-FETCH_PAUSE_SECONDS: Final = 0.1
-FULL_FETCH_BYTES: Final = 400 * 1024  # from one partition, which may then hold more
 FETCHES_HELD: Final = 32  # each of at most about 1 MB
 WATCH_SECONDS: Final = 2
 STARVED_SECONDS: Final = 20  # beyond the session timeout
-STOP_SECONDS: Final = 5
+DRAIN_SECONDS: Final = 4
 RESTART_SECONDS: Final = 1
 
 
@@ -49,84 +42,156 @@ class _Replace(Exception):
     """The app must be replaced, for the reason given."""
 
 
-class _Thread(WorkerThread):
-    """Holds up no exit, and prints no traceback: the app's crash is noticed and logged."""
+class FaustRunner:
+    def __init__(self, settings: Kafka) -> None:
+        self._settings = settings
+        self._consumers: dict[Worker, _Consumer] = {}
 
-    def start(self) -> None:
-        self.daemon = True
-        super().start()
+    async def run(self, workers: Collection[Worker]) -> None:
+        await run_together(asyncio.Event().wait(), *map(self._feed, workers))
 
-    def run(self) -> None:
-        with suppress(Exception, asyncio.CancelledError):
-            super().run()
+    async def drain(self, workers: Collection[Worker]) -> None:
+        with suppress(*kafka.KAFKA_ERRORS):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                await asyncio.gather(*(consumer.drain() for consumer in self._consumers.values()))
+        await asyncio.gather(*(each.call(each.stage.finish) for each in workers if not each.problem))
+
+    async def _feed(self, worker: Worker) -> None:
+        settings = self._settings
+        topics = [settings.topic(topic) for topic in worker.stage.topics]
+        while True:
+            try:
+                async with kafka.connected(settings) as cluster:
+                    tag, _ = await cluster.describe(topics)
+                    group = f"{settings.prefix}.{worker.name}.{tag}"
+                    async with kafka.consuming(settings, group_id=group) as reader:
+                        await pause(0)
+                        self._consumers[worker] = _Consumer(settings, worker, cluster, reader, group)
+                        await self._consumers[worker].run()
+            except _Replace as reason:
+                logger.warning("restarting the %s stage's consumer: %s", worker.name, reason)
+            except kafka.KAFKA_ERRORS as error:
+                worker.report_outage(kafka.explain(settings, error))
+            finally:
+                self._consumers.pop(worker, None)
+            await pause(RESTART_SECONDS)
 
 
-class _ConsumerThread(driver.AIOKafkaConsumerThread):
-    logger = logging.getLogger("faust")
-    Worker = _Thread
+class _Consumer:
+    """One Faust app's life. `reader` is a plain consumer that looks at the group without joining it."""
 
-    def on_crash(self, *_: Any, **__: Any) -> None:
-        """The default prints a traceback."""
+    def __init__(self, settings: Kafka, worker: Worker, cluster: Cluster, reader: Any, group: str) -> None:
+        self._worker, self._cluster, self._reader, self._group = worker, cluster, reader, group
+        self._topics = [settings.topic(topic) for topic in worker.stage.topics]
+        self._patience = settings.session_seconds + STARVED_SECONDS
+        self._next: dict[TopicPartition, int] = {}
+        self._batches: asyncio.Queue[list[Any]] = asyncio.Queue()
+        self._working = False
+        self._app = _new_app(settings, group)
+        self._app.agent(self._app.topic(*self._topics), name=worker.name)(self._agent)
 
-    async def on_thread_stop(self) -> None:
-        await QueueServiceThread.on_thread_stop(self)
-        if self._consumer:
-            await kafka.stop(self._consumer)
+    async def run(self) -> None:
+        try:
+            await run_together(self._start(), self._work(), self._watch())
+        finally:
+            self._worker.stage.caught_up = frozenset()
+            await asyncio.wait([asyncio.create_task(self._stop())], timeout=5 * STOP_SECONDS)
 
-
-class _FetchConsumer(driver.Consumer):
-    """Makes one Faust event of all that a fetch brings from a partition, with the last record's offset.
-
-    Faust spends about 100 microseconds on an event, which is more than any stage but the deep tier needs.
-    """
-
-    logger = logging.getLogger("faust")
-    _behind = True
-
-    def _new_consumer_thread(self) -> Any:
-        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
-
-    async def _getmany(self, active_partitions: Any, timeout: float) -> Any:
-        if not self._behind:
+    async def drain(self) -> None:
+        unfinished = await kafka.unfinished(self._reader, await self._partitions())
+        ends = {partition: offsets.stop for partition, offsets in unfinished.items() if offsets}
+        while self._working or any(self._next.get(p, 0) < ends.get(p, 0) for p in self._assigned() or ends):
             await asyncio.sleep(FETCH_PAUSE_SECONDS)
-        fetched: Any = await super()._getmany(active_partitions, timeout)
-        events, size = {}, 0
-        for partition, records in fetched.items():
-            entries = [kafka.entry_of(record) for record in records]
-            size = max(size, sum(len(entry.value) for entry in entries))
-            carrier = dataclasses.replace(records[-1], key=None, value=b"", headers=[("entries", entries)])
-            events[partition] = [carrier]
-            # Faust would drop, or never commit, what follows a log that was cut back.
-            self._read_offset[partition] = self._committed_offset[partition] = None
-        self._behind = size >= FULL_FETCH_BYTES
-        return events
 
-    def _new_offset(self, tp: Any) -> int | None:
-        """The agent acknowledges in order, and only once everything earlier is done."""
-        acked = self._acked.pop(tp, None)
-        self._acked_index.pop(tp, None)
-        return acked[-1] + 1 if acked else None
+    async def _agent(self, stream: Any) -> AsyncIterator[None]:
+        """Leaves the work to another task: an error here would make Faust acknowledge the whole batch."""
+        async for events in stream.noack().noack_take(FETCHES_HELD, within=self._worker.stage.gather_seconds):
+            self._batches.put_nowait(events)
+            await self._batches.join()
+            yield
+
+    async def _work(self) -> None:
+        while True:
+            events = await self._batches.get()
+            self._working = True
+            await self._partitions()
+            entries: list[Entry] = []
+            for event in events:
+                partition, fetched = TopicPartition(*event.message.tp), event.headers["entries"]
+                if fetched[0].offset != self._next.get(partition):
+                    await self._deliver(entries)
+                    entries = []
+                    await self._deliver_missed(partition, fetched[0].offset)
+                entries += fetched
+                self._next[partition] = fetched[-1].offset + 1
+            await self._deliver(entries)
+            for event in events:
+                event.ack()
+            self._working = False
+            self._batches.task_done()
+
+    async def _deliver_missed(self, partition: TopicPartition, before: int) -> None:
+        unfinished = (await kafka.unfinished(self._reader, [partition]))[partition]
+        if missed := range(max(unfinished.start, self._next.get(partition, 0)), before):
+            async for entries in kafka.read_range(self._reader, partition, missed):
+                await self._deliver(entries)
+
+    async def _deliver(self, entries: list[Entry]) -> None:
+        for batch in self._worker.batches(entries):
+            await self._worker.process(batch)
+
+    async def _partitions(self) -> list[TopicPartition]:
+        tag, partitions = await self._cluster.describe(self._topics)
+        if not self._group.endswith(tag):
+            raise _Replace("its topic was recreated")
+        return partitions
+
+    async def _watch(self) -> None:
+        """Reports the group's lag, and raises when the app must be replaced."""
+        waiting: dict[tuple[TopicPartition, int], float] = {}  # since when each first entry has waited
+        worker, known = self._worker, len(await self._partitions())
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            if error := self._app.crash_reason:
+                raise _Replace(f"Faust crashed with {type(error).__name__}")
+            unfinished = await kafka.unfinished(self._reader, await self._partitions())
+            if known < len(unfinished) and Topic.EVENTS in worker.stage.topics:
+                await worker.call(partial(_partitions_added, self._topics[0], known, len(unfinished)))
+            known, now = len(unfinished), time.monotonic()
+            heads = {(partition, offsets.start) for partition, offsets in unfinished.items() if offsets}
+            worker.report_lag(sum(map(len, unfinished.values())), moved=not waiting.keys() <= heads)
+            idle = [partition for partition in self._assigned() if not unfinished.get(partition, True)]
+            worker.stage.caught_up = frozenset(kafka.source_of(*partition) for partition in idle)
+            waiting = {head: waiting.get(head, now) for head in heads}
+            if now - min(waiting.values(), default=now) > self._patience and not self._working:
+                raise _Replace("it was getting nothing, though entries were waiting")
+
+    def _assigned(self) -> set[TopicPartition]:
+        with suppress(faust.exceptions.ConsumerNotStarted):
+            return {TopicPartition(*partition) for partition in self._app.consumer.assignment()}
+        return set()
+
+    async def _start(self) -> None:
+        try:
+            await self._app.start()
+        except Exception as error:
+            raise _Replace(f"Faust did not start: {type(error).__name__}") from None
+        await asyncio.Event().wait()
+
+    async def _stop(self) -> None:
+        with suppress(Exception):
+            await asyncio.wait_for(self._app.consumer.commit(), STOP_SECONDS)
+        with suppress(Exception):
+            await self._app.stop()
 
 
-class _Transport(driver.Transport):
-    Consumer = _FetchConsumer
-
-
-class _ConsumerOnly(BootStrategy):
-    enable_kafka_producer = False  # what stages return goes through the log, which can spool
-    enable_web = False
-
-
-class _App(faust.App):
-    logger = logging.getLogger("faust")
-
-    BootStrategy = _ConsumerOnly
-
-    def _new_transport(self) -> Any:
-        return _Transport(self.conf.broker_consumer, self)
-
-    def _create_directories(self) -> None:
-        """There are no tables."""
+def _partitions_added(topic: str, before: int, after: int) -> list[Outgoing]:
+    title = "Partitions were added to the event log"
+    message = (
+        f"{topic} went from {before} partitions to {after}. Each new one begins a chain. "
+        "Some people move to another partition, where the rules that span calls start afresh."
+    )
+    return [pipeline_alert("partitions.added", title, message, topic, after, severity="medium")]
 
 
 def _credentials(settings: Kafka) -> Any:
@@ -140,7 +205,7 @@ def _credentials(settings: Kafka) -> Any:
 
 
 def _new_app(settings: Kafka, group: str) -> Any:
-    return _App(
+    return ConsumerApp(
         group,
         broker=[f"kafka://{broker}" for broker in settings.bootstrap.split(",")],
         broker_credentials=_credentials(settings),
@@ -163,157 +228,3 @@ def _new_app(settings: Kafka, group: str) -> Any:
         topic_disable_leader=True,
         web_enabled=False,
     )
-
-
-class _Run:
-    """One app's life."""
-
-    def __init__(self, settings: Kafka, worker: Worker, watch: Watch, topics: list[str], tag: str) -> None:
-        self._settings, self._worker, self._watch = settings, worker, watch
-        self._topics, self._tag = topics, tag
-        self._next: dict[TopicPartition, int] = {}
-        self._working = False
-        self._failure: asyncio.Queue[Exception] = asyncio.Queue()
-        self._app = _new_app(settings, group_name(settings, worker.name, tag))
-        self._app.agent(self._app.topic(*topics), name=worker.name)(self._agent)
-
-    async def _agent(self, stream: Any) -> AsyncIterator[None]:
-        try:
-            async for events in stream.noack().noack_take(
-                FETCHES_HELD, within=self._worker.plan.gather_seconds
-            ):
-                self._working = True
-                await self._process(events)
-                self._working = False
-                for event in events:
-                    event.ack()
-                yield
-        except Exception as error:
-            self._failure.put_nowait(error)
-            await asyncio.Event().wait()  # leaving the loop would turn automatic acknowledgement back on
-
-    async def _process(self, events: list[Any]) -> None:
-        await self._partitions()
-        entries: list[Entry] = []
-        for event in events:
-            partition, fetched = TopicPartition(*event.message.tp), event.headers["entries"]
-            if (first := fetched[0].offset) != self._next.get(partition):
-                await self._deliver(entries)
-                entries = []
-                await self._fill(partition, first)
-            entries += fetched
-            self._next[partition] = fetched[-1].offset + 1
-        await self._deliver(entries)
-
-    async def _fill(self, partition: TopicPartition, first: int) -> None:
-        unfinished = (await self._watch.unfinished([partition]))[partition]
-        if missed := range(max(unfinished.start, self._next.get(partition, 0)), first):
-            async for entries in self._watch.entries(partition, missed):
-                await self._deliver(entries)
-
-    async def _deliver(self, entries: list[Entry]) -> None:
-        for batch in self._worker.batches(entries):
-            await self._worker.process(batch)
-
-    async def _partitions(self) -> list[TopicPartition]:
-        tag, partitions = await self._watch.describe(self._topics)
-        if tag != self._tag:
-            raise _Replace("its topic was recreated")
-        return partitions
-
-    async def _supervise(self) -> None:
-        waiting: dict[tuple[TopicPartition, int], float] = {}
-        known = len(await self._partitions())
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            if error := self._app.crash_reason:
-                raise _Replace(f"Faust crashed with {type(error).__name__}")
-            unfinished = await self._watch.unfinished(await self._partitions())
-            if self._worker.name == "ledger" and known < len(unfinished):
-                await self._worker.publish([self._partitions_added(known, len(unfinished))])
-            known = len(unfinished)
-            now = time.monotonic()
-            heads = [(partition, offsets.start) for partition, offsets in unfinished.items() if offsets]
-            self._worker.report_lag(
-                sum(map(len, unfinished.values())), moved=not waiting.keys() <= set(heads)
-            )
-            idle = [partition for partition in self._assigned() if not unfinished.get(partition, True)]
-            self._worker.caught_up = frozenset(kafka.source_of(*partition) for partition in idle)
-            waiting = {head: waiting.get(head, now) for head in heads}
-            starved = now - min(waiting.values(), default=now) - self._settings.session_seconds
-            if starved > STARVED_SECONDS and not self._working:
-                raise _Replace("it was getting nothing, though entries were waiting")
-
-    def _partitions_added(self, before: int, after: int) -> Outgoing:
-        message = (
-            f"{self._topics[0]} went from {before} partitions to {after}. Each new one begins a chain. "
-            "Some people move to another partition, where the rules that span calls start afresh."
-        )
-        title = "Partitions were added to the event log"
-        return pipeline_alert("partitions.added", title, message, self._tag, after, severity="medium")
-
-    def _assigned(self) -> set[TopicPartition]:
-        with suppress(faust.exceptions.ConsumerNotStarted):
-            return {TopicPartition(*partition) for partition in self._app.consumer.assignment()}
-        return set()
-
-    async def run(self, finish: asyncio.Event) -> None:
-        starting = asyncio.create_task(self._start())
-        try:
-            await run_together(self._supervise(), self._fail(), self._drain(finish))
-        finally:
-            self._worker.caught_up = frozenset()
-            starting.cancel()
-            stopping = asyncio.create_task(self._stop())
-            await asyncio.wait([stopping], timeout=STOP_SECONDS)
-
-    async def _drain(self, finish: asyncio.Event) -> None:
-        await finish.wait()
-        unfinished = await self._watch.unfinished(await self._partitions())
-        ends = {partition: offsets.stop for partition, offsets in unfinished.items() if offsets}
-        while self._working or any(self._next.get(p, 0) < ends.get(p, 0) for p in self._assigned() or ends):
-            await asyncio.sleep(FETCH_PAUSE_SECONDS)
-
-    async def _start(self) -> None:
-        try:
-            await self._app.start()
-        except Exception as error:
-            self._failure.put_nowait(_Replace(f"Faust did not start: {type(error).__name__}"))
-
-    async def _fail(self) -> None:
-        raise await self._failure.get()
-
-    async def _stop(self) -> None:
-        with suppress(Exception):
-            async with asyncio.timeout(kafka.STOP_SECONDS):
-                await self._app.consumer.commit()
-        with suppress(Exception):
-            await self._app.stop()
-
-
-def group_name(settings: Kafka, stage: str, tag: str) -> str:
-    return f"{settings.prefix}.{stage}.{tag}"
-
-
-async def consume(settings: Kafka, worker: Worker, finish: asyncio.Event | None = None) -> None:
-    """Feed the worker until cancelled, or until it has processed what the log held when `finish` was set."""
-    finish = finish or asyncio.Event()
-    topics = [settings.topic(topic) for topic in worker.plan.topics]
-    while not finish.is_set():
-        try:
-            cluster = kafka.Cluster(settings)
-            try:
-                await cluster.connect()
-            finally:
-                await cluster.close()
-            async with watching(settings) as watch:
-                tag, _ = await watch.describe(topics)
-            await pause(0)
-            async with watching(settings, group_name(settings, worker.name, tag)) as watch:
-                await _Run(settings, worker, watch, topics, tag).run(finish)
-                return
-        except _Replace as reason:
-            logger.warning("restarting the %s stage's consumer: %s", worker.name, reason)
-        except kafka.KAFKA_ERRORS as error:
-            worker.report_outage(kafka.explain(settings, error))
-        await pause(RESTART_SECONDS)

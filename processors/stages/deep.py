@@ -1,8 +1,8 @@
 """The stage that classifies stored payloads again, with what is too slow for the gateway."""
 
 import logging
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from threading import Thread
 from typing import Any, Final
 
@@ -10,9 +10,10 @@ import orjson
 
 from detectors import Finding, MessageKind, fingerprints
 from detectors.deep import DeepScanner, wants_models
-from infra.keys import Keys
+from processors.stages.base import Context, Stage, by_source
 from schemas import events
 from schemas.config import Config
+from schemas.config.detection import Deep
 from schemas.events import Findings, Record
 from schemas.log import Entry, Outgoing, Topic
 
@@ -26,60 +27,59 @@ _COPIED = ("person", "issuer", "agent", "route", "server", "method", "target")
 log = logging.getLogger(__name__)
 
 
-class DeepStage:
+class _Scanners:
+    """The built-in classifier, and the best one that the settings ask for once it has loaded."""
+
+    best: DeepScanner | None
+
+    def __init__(self, settings: Deep) -> None:
+        def load() -> None:
+            try:
+                self.best = DeepScanner(settings)
+            except Exception:
+                log.exception("The pretrained models did not load, so payloads are classified only in part")
+
+        self.built_in = DeepScanner(settings.model_copy(update={"pretrained": False}))
+        self.best = None if wants_models(settings) else self.built_in
+        if self.best is None:
+            Thread(target=load, name="deep-models", daemon=True).start()
+
+
+class DeepStage(Stage):
     """Says what it found, what it read only in part, and how far it has read. It never waits for a model."""
 
-    def __init__(self, config: Config, keys: Keys) -> None:
-        self._settings = config.deep
-        self._key = keys.ring("fingerprint")[0]
-        self._built_in = DeepScanner(config.deep.model_copy(update={"pretrained": False}))
-        self._best: Future[DeepScanner] = Future()
-        if wants_models(config.deep):
-            Thread(target=self._load_models, name="deep-models", daemon=True).start()
-        else:
-            self._best.set_result(self._built_in)
+    batch_bytes = 2 * 1024 * 1024  # so that its place is saved often, even with a slow model
+    may_lag = True
 
-    def _load_models(self) -> None:
-        try:
-            self._best.set_result(DeepScanner(self._settings))
-        except Exception:
-            log.exception("The pretrained models did not load, so payloads are classified only in part")
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._scanners = lru_cache(1)(_Scanners)
+
+    def check(self, config: Config) -> None:
+        self._scanners(config.deep)
 
     def process(self, entries: Sequence[Entry]) -> list[Outgoing]:
         outgoing: list[Outgoing] = []
-        read: dict[str, tuple[int, int]] = {}
-        calls_in: set[str] = set()
-        for entry in entries:
-            read[entry.source] = (read.get(entry.source, (entry.offset,))[0], entry.offset)
-            try:
-                event = orjson.loads(entry.value)
-                record = event["record"]
-                if record["kind"] not in _CARRIERS:
-                    continue
-                calls_in.add(entry.source)
-                if (payload := (event["body"] or {}).get("payload")) and (
-                    result := self._classify(record, payload)
-                ):
-                    outgoing.append(result)
-            except (ValueError, LookupError, TypeError, AttributeError):
-                continue  # the chain reports an unreadable event
-        # A batch of this stage's own events must not give rise to more.
-        for source in sorted(calls_in):
-            progress = {"source": source, "first": read[source][0], "last": read[source][1]}
-            outgoing.append(
-                Outgoing(Topic.EVENTS, source, events.encode(events.new_record("classified", progress)))
-            )
+        key = self.context.keys.ring("fingerprint")[0]
+        for source, run in by_source(entries).items():
+            # A batch of this stage's own events must not give rise to more.
+            if messages := list(_messages(run)):
+                outgoing += filter(
+                    None, (self._classify(record, raw, key) for record, raw in messages if raw)
+                )
+                progress = {"source": source, "first": run[0].offset, "last": run[-1].offset}
+                outgoing.append(
+                    Outgoing(Topic.EVENTS, source, events.encode(events.new_record("classified", progress)))
+                )
         return outgoing
 
-    def tick(self) -> list[Outgoing]:
-        return []
-
-    def _classify(self, record: dict[str, Any], payload: str) -> Outgoing | None:
-        raw = payload.encode()
-        behind = events.now() - record["time"] > self._settings.max_lag_seconds * 1_000_000
-        best = self._best.result() if self._best.done() else None
-        scanner = best if best and not behind else self._built_in
-        allowed = min(self._settings.max_bytes, BYTES_WHEN_BEHIND if behind else len(raw))
+    def _classify(self, record: dict[str, Any], raw: bytes, key: bytes) -> Outgoing | None:
+        settings = self.context.config.deep
+        scanners = self._scanners(settings)
+        behind = self.context.now() - record["time"] > settings.max_lag_seconds * 1_000_000
+        best = scanners.best
+        scanner = best if best and not behind else scanners.built_in
+        allowed = min(settings.max_bytes, BYTES_WHEN_BEHIND if behind else len(raw))
         kind = _kind_of(record)
         found = scanner.scan_json(raw[:allowed], kind)
         if kind == "description":  # a catalogue's capitalized words are products and examples
@@ -95,28 +95,40 @@ class DeepStage:
         if in_part:
             fields["cut"] = True
         deep: Record = events.new_record("deep", fields)
-        value = events.encode(deep, {"findings": self._grouped(raw, found)} if found else None)
+        value = events.encode(deep, {"findings": _grouped(raw, found, key)} if found else None)
         return Outgoing(Topic.EVENTS, record.get("person", ""), value)
 
-    def _grouped(self, raw: bytes, found: Sequence[Finding]) -> list[Findings]:
-        points, previous = {0: 0}, 0
-        for offset in sorted({offset for each in found for offset in (each.start, each.end)}):
-            points[offset] = points[previous] + len(raw[previous:offset].decode())
-            previous = offset
-        by_rule: dict[str, list[Finding]] = {}
-        for finding in found:
-            by_rule.setdefault(finding.rule, []).append(finding)
-        return [
-            {
-                "cls": group[0].cls,
-                "rule": rule,
-                "action": "pass",
-                "count": len(group),
-                "fingerprints": sorted({*fingerprints(self._key, {f.value for f in group})})[:MAX_LISTED],
-                "spans": _at_most(MAX_LISTED, [(points[each.start], points[each.end]) for each in group]),
-            }
-            for rule, group in by_rule.items()
-        ]
+
+def _messages(entries: Sequence[Entry]) -> Iterator[tuple[dict[str, Any], bytes]]:
+    """The record and the payload of each event that carries a call's message."""
+    for entry in entries:
+        try:
+            event = orjson.loads(entry.value)
+            if event["record"]["kind"] in _CARRIERS:
+                yield event["record"], (event["body"] or {}).get("payload", "").encode()
+        except (ValueError, LookupError, TypeError, AttributeError):
+            continue  # the ledger reports an unreadable event
+
+
+def _grouped(raw: bytes, found: Sequence[Finding], key: bytes) -> list[Findings]:
+    points, previous = {0: 0}, 0
+    for offset in sorted({offset for each in found for offset in (each.start, each.end)}):
+        points[offset] = points[previous] + len(raw[previous:offset].decode())
+        previous = offset
+    by_rule: dict[str, list[Finding]] = {}
+    for finding in found:
+        by_rule.setdefault(finding.rule, []).append(finding)
+    return [
+        {
+            "cls": group[0].cls,
+            "rule": rule,
+            "action": "pass",
+            "count": len(group),
+            "fingerprints": sorted({*fingerprints(key, {f.value for f in group})})[:MAX_LISTED],
+            "spans": _at_most(MAX_LISTED, [(points[each.start], points[each.end]) for each in group]),
+        }
+        for rule, group in by_rule.items()
+    ]
 
 
 def _at_most(limit: int, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -4,13 +4,12 @@ Every replica ignores what is forged, stale or a tombstone. This raises the aler
 message again, since compaction keeps only the last value of each key.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Final
 
-from infra.keys import Keys
+from processors.stages.base import Context, Stage
 from processors.stages.rules.groups import Groups
-from schemas import events
 from schemas.alerts import Alert, alert_id, describe
 from schemas.control import Control, Subject
 from schemas.log import Entry, Outgoing, Topic
@@ -25,24 +24,22 @@ _ADVICE: Final = {
 }
 
 
-class Guard:
-    def __init__(
-        self,
-        keys: Keys,
-        groups: Groups,
-        known: Callable[[], Iterable[Control]],
-        topic: Callable[[], list[Entry]],
-    ) -> None:
-        """`known` gives this machine's control state, and `topic` all that the topic holds now."""
-        self._keys, self._groups, self._known, self._topic = keys, groups, known, topic
+class Guard(Stage):
+    topics = (Topic.CONTROL,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._groups = Groups(context)
         self._versions: dict[str, int] = {}  # the highest before `_next`, by key
         self._next = 0
         self._repair_in = 0
 
     def process(self, entries: Sequence[Entry]) -> Sequence[Outgoing]:
-        secrets = self._keys.ring("control")
+        secrets = self.context.keys.ring("control")
         if entries[0].offset != self._next:
-            earlier = [entry for entry in self._topic() if entry.offset < entries[0].offset]
+            earlier = [
+                entry for entry in self.context.read(Topic.CONTROL) if entry.offset < entries[0].offset
+            ]
             self._versions, self._repair_in = {}, 0
             for entry in earlier:
                 self._fault(entry, secrets)
@@ -60,7 +57,7 @@ class Guard:
         self._repair_in -= 1
         return [*repairs, *self._groups.tick()]
 
-    def flush(self) -> Sequence[Outgoing]:
+    def finish(self) -> Sequence[Outgoing]:
         return self._groups.tick(everything=True)
 
     def _fault(self, entry: Entry, secrets: list[bytes]) -> str | None:
@@ -74,17 +71,17 @@ class Guard:
         return None
 
     def _alert(self, rule: str, entry: Entry) -> None:
-        if not self._groups.join(rule, events.now()):
+        if not self._groups.join(rule, self.context.now()):
             identity = alert_id(rule, entry.source, entry.offset, sha256(entry.value).hexdigest())
             message = f"It is at offset {entry.offset} of {entry.source}. {_ADVICE[rule]}"
             self._groups.begin(rule, Alert(identity, rule, *describe(rule), message))
 
     def _repairs(self) -> list[Outgoing]:
         """Each subject's winning message that is not the last under its key."""
-        secrets = self._keys.ring("control")
-        messages = list(self._known())
+        secrets = self.context.keys.ring("control")
+        messages = self.context.control.all()
         last: dict[str, int | None] = {}
-        for entry in self._topic():
+        for entry in self.context.read(Topic.CONTROL):
             if message := _authentic(entry, secrets):
                 messages.append(message)
                 last[message.key] = message.version

@@ -1,9 +1,10 @@
 """Settings of alerts and of the rules that raise them."""
 
+import base64
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
 
 from schemas.alerts import RULES, Severity
 from schemas.config.base import AnyCase, ClientTls, HttpsUrl, Section
@@ -20,6 +21,14 @@ def _one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def signing_key(secret: SecretStr) -> bytes:
+    text = secret.get_secret_value()
+    try:
+        return base64.b64decode(text[6:], validate=True) if text.startswith("whsec_") else text.encode()
+    except ValueError:
+        raise ValueError("what follows whsec_ must be Base64") from None
+
+
 class Webhook(Section):
     """Receives each alert as a POST, signed in the manner of Standard Webhooks."""
 
@@ -30,6 +39,12 @@ class Webhook(Section):
     min_severity: Annotated[Severity, AnyCase] = "medium"
     """Lesser alerts are not sent."""
     tls: ClientTls | None = None
+
+    @field_validator("secret")
+    @classmethod
+    def _decodable(cls, secret: SecretStr) -> SecretStr:
+        signing_key(secret)
+        return secret
 
 
 class Response(Section):

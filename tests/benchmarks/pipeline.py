@@ -27,8 +27,8 @@ from infra.log import open_log
 from infra.store import open_store
 from infra.tasks import run_together
 from processors.pipeline import open_pipeline
-from processors.runners.embedded import Runner, folder_of
-from processors.runners.faust_app import consume
+from processors.runners.embedded import JournalRunner
+from processors.runners.faust_app import FaustRunner
 from schemas import events
 from schemas.log import Topic
 from tests.benchmarks.traffic import payloads
@@ -141,21 +141,23 @@ class Processors:
 def stages():
     async def measure(config, names):
         await fill(config)
-        async with open_pipeline(config, names, service=True) as pipeline:
+        async with open_pipeline(config, names, patient=True) as pipeline:
             workers, counts = pipeline.workers.values(), metrics.STAGE_ENTRIES.values
-            await asyncio.gather(*(worker.publish([]) for worker in workers))  # builds the stages
+            await asyncio.gather(*(asyncio.to_thread(each.stage.check, config) for each in workers))
             with open_store(config) as store:
                 store.value("SELECT 1")  # loads the engine, and migrates
             counts.clear()
 
             async def finished():
-                while any(counts.get((name,), 0) < EVENTS for name in names):
+                while any(counts.get((name,), 0) < EVENTS for name in pipeline.workers):
                     await asyncio.sleep(0.02)
 
             cpu = time.process_time()
-            with contextlib.closing(Runner(folder_of(config), pipeline.workers)) as runner:
-                shell = [consume(config.kafka, each) for each in workers] if config.kafka else [runner.run()]
-                await run_together(finished(), *shell, *(worker.keep_ticking() for worker in workers))
+            with contextlib.closing(JournalRunner(config)) as journals:
+                runner = FaustRunner(config.kafka) if config.kafka else journals
+                await run_together(
+                    finished(), runner.run(workers), *(each.keep_ticking() for each in workers)
+                )
             return EVENTS / (time.process_time() - cpu)
 
     report("an event", [statistics.mean(len(value) for _, value in traffic(10_000))], "bytes")

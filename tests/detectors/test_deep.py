@@ -13,6 +13,7 @@ from schemas.config import Config
 from schemas.config.detection import Deep
 from schemas.errors import ConfigError
 from schemas.log import Entry
+from tests.support.stages import context
 
 PERSON, PLACE, INJECTION = marker("person"), marker("location"), marker("injection")
 NOTE = "Café visit: Maria Gonzalez, who lives in Lisbon, paid."
@@ -92,7 +93,7 @@ def closing(text, **fields):
 
 def run(config, *values):
     entries = [Entry("events/0", offset, value) for offset, value in enumerate(values, 5)]
-    return [json.loads(each.value) for each in DeepStage(config, Keys(config)).process(entries)]
+    return [json.loads(each.value) for each in DeepStage(context(config)).process(entries)]
 
 
 def test_the_stage_reports_what_it_found_and_how_far_it_read(config):

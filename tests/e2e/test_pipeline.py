@@ -5,6 +5,7 @@ import json
 import signal
 
 import pytest
+from aiohttp import web
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
 
@@ -16,7 +17,7 @@ from schemas.log import Topic
 from tests.support.kafka import administer, check_against_schemas, kafka_settings, messages, produce
 from tests.support.programs import CUSTOMS, eventually, free_port, running
 from tests.support.stack import EVERYTHING, Stack, fetch
-from tests.support.upstream import Upstream, text_result, tool
+from tests.support.upstream import Upstream, serving, text_result, tool
 
 EMAIL = "jane.doe@example.org"
 LABELS = {"read_issue": ["untrusted"], "read_repository": ["private"], "open_pull_request": ["outbound"]}
@@ -226,3 +227,35 @@ def test_a_control_message_that_a_tombstone_would_remove_is_put_back(tmp_path, u
             lambda: [record.value for record in messages(kafka, "control")] == [good.value, None, good.value]
         )
         assert [alert["rule"] for alert in eventually(lambda: alerts(stack))] == ["control.tombstone"]
+
+
+@pytest.mark.parametrize("log", ["journal", "kafka"])
+def test_the_processors_follow_the_configuration_file(tmp_path, upstream, log):
+    stack = new_stack(tmp_path, upstream, kafka=kafka_settings() if log == "kafka" else None)
+    received = []
+
+    async def receive(request):
+        received.append((request.path, (await request.json())["finding_info"]["analytic"]["name"]))
+        return web.Response()
+
+    def reload(**settings):
+        before = stack.log.read_text().count("configuration is in force")
+        stack.configure(alerts=settings)
+        eventually(
+            lambda: stack.log.read_text().count("configuration is in force") > before, 20, "the reload"
+        )
+
+    with serving(receive) as url, stack.running("gateway"), stack.running("processors"):
+        stack.call("customer", {}, route="mail")
+        eventually(lambda: "processing " in stack.log.read_text() and alerts(stack))
+        reload(webhook={"url": f"{url}/first", "secret": "s" * 16})
+        eventually(lambda: received == [("/first", "tool.denied")])
+
+        suspend = [{"rules": "flow", "action": "suspend"}]
+        stack.configure(alerts={"webhook": {"url": url, "secret": "whsec_not Base64 at all"}})
+        eventually(lambda: "not reloaded" in stack.log.read_text())
+        reload(webhook={"url": f"{url}/second", "secret": "s" * 16}, responses=suspend)
+        stack.call("customer", {})
+        stack.call("echo", {"to": EMAIL}, route="mail")
+        eventually(lambda: received[1:] == [("/second", "flow")])
+        eventually(lambda: b"suspended" in stack.call("echo", {}).body)

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import sqlite3
 
 import pytest
 
@@ -8,9 +9,12 @@ from infra.keys import Keys
 from infra.log import open_log
 from schemas.config import Config
 from schemas.control import Control
+from schemas.errors import Unrecordable
 from schemas.log import Topic
 from tests.support.kafka import kafka_settings, shared_broker
-from tests.support.programs import free_port
+from tests.support.programs import eventually, free_port
+from tests.support.stack import EVERYTHING, Stack
+from tests.support.upstream import Upstream, tool
 
 TOOL = ("quarantine", "crm", "search")
 
@@ -94,3 +98,38 @@ async def test_a_replica_follows_again_after_the_broker_stopped_answering(tmp_pa
             await ours.publish(message := Control.decision(*TOOL, active=True))
         monkeypatch.setattr("infra.control.REREAD_SECONDS", 600)
         await learns(theirs, message)
+
+
+@contextlib.contextmanager
+def refusing_control_messages(data_dir):
+    """Only the control journal fails, so calls are still recorded."""
+    with contextlib.closing(sqlite3.connect(data_dir / "journal/control.db", isolation_level=None)) as db:
+        db.execute("CREATE TRIGGER broken BEFORE INSERT ON batches BEGIN SELECT RAISE(FAIL, 'full'); END")
+        yield
+        db.execute("DROP TRIGGER broken")
+
+
+async def test_a_message_whose_write_fails_is_not_in_force(tmp_path):
+    async with replica(tmp_path, "a") as (control, *_):
+        await control.publish(first := Control.decision(*TOOL, active=True))
+        with refusing_control_messages(tmp_path / "a"), pytest.raises(Unrecordable):
+            await control.publish(Control.decision(*TOOL, active=False))
+        assert control.get(TOOL) == first
+
+
+def test_a_pin_that_the_gateway_could_not_write_is_written_later(tmp_path):
+    def described():
+        answer = stack.send("tools/list")
+        return "result" in answer.json and [each["description"] for each in answer.result["tools"]]
+
+    with Upstream([tool("echo", "The first.")]).running() as upstream:
+        agents = {"bot": EVERYTHING, "other": EVERYTHING}
+        stack = Stack(tmp_path, routes={"crm": {"upstream": upstream.url, "agents": agents}})
+        stack.customs("agents", "suspend", "other")
+        with stack.running("gateway"):
+            with refusing_control_messages(tmp_path / ".customs"):
+                assert not described() and not described()
+            assert eventually(described) == ["The first."]
+        upstream.tools[:] = [tool("echo", "The second.")]
+        with stack.running("gateway"):
+            assert described() == ["The first."]

@@ -15,18 +15,28 @@ from schemas import events
 from schemas.chain import Checkpoint, Signer, Trust, public_keys
 from schemas.control import Control
 from schemas.log import Entry, Topic
+from tests.support.stages import Controls, context
 from tests.support.traffic import call_events
 
 
 class Trail:
     def __init__(self, path, config, store):
         self.path, self.config, self.store, self.keys = path, config, store, Keys(config)
-        self.logs, self.sent, self.controls = defaultdict(list), [], []
+        self.logs, self.sent, self.controls = defaultdict(list), [], Controls()
         self.behind = 0  # how far in the past the clock stands, in microseconds
         self.restart()
 
     def restart(self):
-        self.ledger = Ledger(self.config, self.keys, self.store, lambda: self.controls, self.now)
+        self.ledger = Ledger(context(self.config, self.store, self.controls, self.read, clock=self))
+
+    def read(self, topic):
+        return [Entry(topic, 0, each.value, each.key) for each in self.sent if each.topic is topic]
+
+    def time(self):
+        return self.now() / 1e6
+
+    def monotonic(self):
+        return self.time()
 
     def now(self):
         return events.now() - self.behind
@@ -66,7 +76,7 @@ class Trail:
 
     def erase(self, **subject):
         signed = self.signer.sign("erasure", time=self.now(), **subject)
-        self.controls.append(Control.decision("erasure", self.new_id(), signed=signed))
+        self.controls.put(Control.decision("erasure", self.new_id(), signed=signed))
         self.tick()
 
     def rows(self, **which):

@@ -4,8 +4,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Final
 
+from cachetools import LRUCache
+
+from processors.stages.base import Context
 from schemas.alerts import MAX_CALL_IDS, Alert
-from schemas.bounded import Bounded
 from schemas.log import Outgoing
 
 MAX_GROUPS: Final = 20_000
@@ -29,18 +31,17 @@ class Group:
 
 
 class Groups:
-    def __init__(self, seconds: float) -> None:
-        self._span = int(seconds * 1e6)
-        self._open: Bounded[Hashable, Group] = Bounded(MAX_GROUPS)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._open: LRUCache[Hashable, Group] = LRUCache(MAX_GROUPS)
         self._unpublished: dict[str, Group] = {}
         self._ready: list[Outgoing] = []
 
     def join(self, key: Hashable, time: int, call_ids: tuple[str, ...] = (), count: int = 1) -> Group | None:
         """Count an event in its group, if one is open."""
         group = self._open.get(key)
-        if group is None or time - group.first.time > self._span:
+        if group is None or time - group.first.time > self._context.config.alerts.group_seconds * 1e6:
             return None
-        self._open.move_to_end(key)
         group.count += count
         group.last_time = max(group.last_time, time)
         group.grew = True
@@ -50,8 +51,7 @@ class Groups:
         return group
 
     def begin(self, key: Hashable, alert: Alert) -> Group:
-        group = Group(alert, alert.count, alert.time, list(alert.call_ids))
-        self._open.put(key, group)
+        self._open[key] = group = Group(alert, alert.count, alert.time, list(alert.call_ids))
         self.send(alert.outgoing())
         return group
 

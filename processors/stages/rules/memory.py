@@ -1,9 +1,11 @@
-"""The threats that span calls. A person's events share a partition, so one worker sees them all in order."""
+"""What each person's agents have read and been given, within bounds."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
-from schemas.bounded import Bounded
+from cachetools import FIFOCache
+
+from processors.stages.base import Context
 from schemas.events import Findings, Record
 
 MAX_AGENTS: Final = 100_000  # pairs of a person and an agent, for each of the two labels
@@ -29,13 +31,14 @@ class Sighting(NamedTuple):
 
 
 class Memory:
-    def __init__(self, seconds: float) -> None:
-        self._span = int(seconds * 1e6)
-        self._reads: Bounded[tuple[str, ...], Sighting] = Bounded(2 * MAX_AGENTS)
-        self._values: Bounded[int, Sighting] = Bounded(MAX_FINGERPRINTS)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._reads: FIFOCache[tuple[str, ...], Sighting] = FIFOCache(2 * MAX_AGENTS)
+        self._values: FIFOCache[int, Sighting] = FIFOCache(MAX_FINGERPRINTS)
 
     def _recalled(self, sighting: Sighting | None, record: Record) -> Sighting | None:
-        recent = sighting and sighting.call != record["call"] and record["time"] - sighting.time <= self._span
+        span = self._context.config.alerts.memory_seconds * 1e6
+        recent = sighting and sighting.call != record["call"] and record["time"] - sighting.time <= span
         return sighting if recent else None
 
     def trifecta(self, record: Record) -> tuple[Sighting, Sighting] | None:
@@ -65,10 +68,10 @@ class Memory:
         return origins
 
 
-def _keep_latest(sightings: Bounded[Any, Sighting], key: object, sighting: Sighting) -> None:
+def _keep_latest(sightings: FIFOCache[Any, Sighting], key: object, sighting: Sighting) -> None:
     """What is recalled from the store may arrive after what followed it."""
     if sighting.time >= sightings.get(key, sighting).time:
-        sightings.put(key, sighting)
+        sightings[key] = sighting
 
 
 def _reader(record: Record, label: str) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ def links(trail):
 def test_replays_restarts_and_a_zombie_write_one_chain(trail):
     trail.logs["a"] = [event for _ in range(60) for event in trail.events()]
     entries = [Entry("a", offset, value) for offset, value in enumerate(trail.logs["a"])]
-    zombie, dice, done = Ledger(trail.config, trail.keys, trail.store), random.Random(7), 0
+    zombie, dice, done = Ledger(trail.ledger.context), random.Random(7), 0
     while done < len(entries):
         start, stop = dice.randint(max(0, done - 9), done), done + dice.randint(1, 20)
         if dice.random() < 0.4:
@@ -72,7 +72,7 @@ def test_a_silent_chain_is_vouched_for_without_checkpoints_piling_up(trail):
     trail.behind = 10 * IDLE_CHECKPOINT_US
     trail.calls(1)
     trail.restart()
-    trail.ledger.assign(["a"])
+    trail.ledger.caught_up = {"a"}
     for _ in range(5):
         trail.behind -= 2 * IDLE_CHECKPOINT_US
         before = trail.now()
@@ -83,7 +83,7 @@ def test_a_silent_chain_is_vouched_for_without_checkpoints_piling_up(trail):
 
 def test_a_source_that_was_taken_away_is_not_vouched_for(trail):
     trail.calls(1)
-    trail.ledger.assign([])
+    trail.ledger.caught_up = set()
     trail.behind = -2 * IDLE_CHECKPOINT_US
     trail.tick()
     assert trail.store.value("SELECT count() FROM checkpoints WHERE role = 'idle'") == 0
@@ -155,8 +155,8 @@ def test_rows_added_to_the_store_are_never_signed(trail, monkeypatch):
 
 def test_closing_a_journal_stops_it_holding_back_the_complete_time(trail):
     trail.calls(1, source="journal")
-    trail.ledger.close("journal")
-    trail.ledger.close("journal")
+    trail.ledger.retire("journal")
+    trail.ledger.retire("journal")
     before = trail.now()
     trail.calls(1, source="partition")
     assert trail.verify().complete_to >= before
@@ -170,9 +170,8 @@ def test_with_kafka_checkpoints_go_to_the_topic_and_come_back(tmp_path):
         assert (message.topic, message.key) == (Topic.CHECKPOINTS, trail.chain())
         trail.store.command("TRUNCATE TABLE checkpoints")
         trail.restart()
-        assert trail.ledger.keep(message.value)
-        assert not trail.ledger.keep(message.value.replace(b"head", b"idle"))
-        assert not trail.ledger.keep(b"\xff")
+        forged = message.value.replace(b"head", b"final")
+        trail.sent += [message._replace(value=value) for value in (forged, b"\xff") * 20]
         assert not rules(trail.append(*trail.events()))
 
 

@@ -1,13 +1,12 @@
 """Expiry and erasure remove what they should, for good, and leave the rest verifiable."""
 
-import time
-
 import pytest
 
 from infra.store import QueryFailed
 from processors.stages.ledger import CLEANING_RETRY_US
 from schemas import events
 from schemas.chain import DAY_US, Signer
+from schemas.config.store import Evidence
 from schemas.control import Control
 from schemas.errors import ConfigError
 from tests.support.traffic import finding
@@ -97,7 +96,7 @@ def test_an_erasure_stands_against_replays_and_late_drains(trail):
     trail.deliver(0)
     trail.append(*late)
     assert (count(trail, "bodies"), count(trail, "fingerprints")) == (2, 1)
-    time.sleep(0.002)
+    trail.behind = -2000
     trail.calls(1, "ada")  # what she does afterwards is recorded in full
     for report in (trail.verify(), trail.verify_export()):
         assert (report.damage, report.erased, report.bodies) == ([], 6, 4)
@@ -127,7 +126,7 @@ def test_a_deletion_that_fails_raises_an_alert_and_is_tried_again(trail, monkeyp
 
     trail.calls(1)
     signed = trail.signer.sign("erasure", time=trail.now(), person="ada")
-    trail.controls.append(Control.decision("erasure", trail.new_id(), signed=signed))
+    trail.controls.put(Control.decision("erasure", trail.new_id(), signed=signed))
     with monkeypatch.context() as patch:
         patch.setattr(trail.store, "command", refuse)
         assert [b"store.cleaning" in message.value for message in trail.ledger.tick()] == [True]
@@ -135,3 +134,14 @@ def test_a_deletion_that_fails_raises_an_alert_and_is_tried_again(trail, monkeyp
     trail.behind = -CLEANING_RETRY_US
     trail.tick()
     assert count(trail, "bodies") == 0
+
+
+def test_a_new_retention_period_needs_no_restart(trail):
+    trail.behind = 300 * DAY_US
+    trail.calls(1)
+    trail.behind = 0
+    trail.tick()
+    trail.ledger.context.config = trail.config.model_copy(update={"evidence": Evidence(retention_days=200)})
+    trail.tick()
+    trail.tick()
+    assert trail.rows() == []

@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import dataclasses
 import hmac
@@ -11,10 +10,11 @@ from aiohttp import web
 
 from processors.stages.delivery import WebhookSender
 from schemas.alerts import RULES, Alert
-from schemas.config.alerts import Webhook
+from schemas.config import Config
 from schemas.errors import CustomsError
 from schemas.log import Entry
 from tests.support.programs import free_port
+from tests.support.stages import context
 from tests.support.upstream import serving
 
 PAGE = Path(__file__).parents[3] / "docs/alerts.md"
@@ -27,7 +27,7 @@ def entries(*changes):
 
 
 def sender(url, secret=f"whsec_{base64.b64encode(KEY).decode()}"):  # noqa: B008
-    return WebhookSender(Webhook(url=f"{url}/path-secret", secret=secret), asyncio.run)
+    return WebhookSender(context(Config(alerts={"webhook": {"url": f"{url}/path-secret", "secret": secret}})))
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_the_receiver_can_check_the_signature(receiver, secret):
     assert (
         headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(KEY, signed, "sha256")).decode()
     )
-    assert json.loads(body) == ALERT.finding()
+    assert json.loads(body) == json.loads(ALERT.outgoing().value)
 
 
 def test_lesser_old_and_barely_grown_alerts_are_not_sent(receiver):

@@ -2,11 +2,11 @@ import pytest
 
 from infra.keys import Keys
 from processors.stages.guard import Guard
-from processors.stages.rules.groups import Groups
 from schemas.alerts import Alert
 from schemas.config import Config
 from schemas.control import Control
 from schemas.log import Entry, Topic
+from tests.support.stages import context
 
 PIN = ("pin", "crm", "search", "")
 OLD, NEW = Control(PIN, 1, {"digest": "old"}), Control(PIN, 2, {"digest": "new"})
@@ -29,7 +29,8 @@ def watch(tmp_path):
     def run(*items, known=(), start=0):
         """The alerts and the repairs of a guard whose place in the topic is `start`."""
         topic = [entry(*pair) for pair in enumerate(items)]
-        guard = Guard(keys, Groups(60), lambda: known, lambda: topic)
+        guard = Guard(context(Config(data_dir=tmp_path), read=lambda _: topic))
+        guard.context.control.put(*known)
         sent = [*(guard.process(topic[start:]) if topic[start:] else ()), *guard.tick()]
         alerts = [Alert.decode(each.value).rule for each in sent if each.topic is Topic.SECURITY_ALERTS]
         return alerts, [

@@ -1,22 +1,21 @@
-import itertools
 import json
-import threading
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from infra.keys import Keys
-from processors.stages.rules import Rules, groups, recall
+from infra.store import StoreUnavailable
+from processors.stages.rules import Rules, groups, sequences
 from schemas import events
 from schemas.alerts import MAX_CALL_IDS, TOPICS, Alert, latest
 from schemas.config import Config
 from schemas.config.alerts import Alerts
 from schemas.control import Control
+from schemas.errors import CustomsError
 from schemas.log import Entry, Topic
 from tests.support.kafka import published_schema
-from tests.support.programs import eventually
+from tests.support.stages import context
 from tests.support.traffic import call_events, finding
 from tests.support.trail import open_trail
 
@@ -25,16 +24,20 @@ HOUR = 3600 * 1_000_000
 
 class Bench:
     def __init__(self, folder, store=None, **settings):
-        self.keys, self.state, self.sent = Keys(Config(data_dir=folder)), {}, []
-        self.rules = Rules(Alerts.model_validate(settings), self.keys, store, self.state.get)
+        shared = context(Config(data_dir=folder, alerts=settings), store)
+        self.keys, self.state, self.sent = shared.keys, shared.control, []
+        self.rules, self.sequences = Rules(shared), sequences.Sequences(shared)
+
+    def process(self, entries):
+        return [*self.rules.process(entries), *self.sequences.process(entries)]
 
     def feed(self, *calls):
         values = [value for call in calls for value in call]
-        self.sent += self.rules.process([Entry("log", n, value) for n, value in enumerate(values)])
+        self.sent += self.process([Entry("log", n, value) for n, value in enumerate(values)])
         return self
 
     def alerts(self):
-        self.sent += self.rules.flush()
+        self.sent += [*self.rules.finish(), *self.sequences.finish()]
         return list(latest(Entry("", 0, sent.value) for sent in self.sent if sent.topic in TOPICS).values())
 
     def summary(self):
@@ -188,7 +191,7 @@ def test_calls_in_several_journals_are_judged_in_the_order_they_were_made(tmp_pa
         sent = []
         for names in ("ab", "ba"):
             entries = [Entry(name, n, value) for name in names for n, value in enumerate(journals[name])]
-            sent += Bench(tmp_path).rules.process(entries)
+            sent += Bench(tmp_path).process(entries)
         return len(sent)
 
     assert alerts("untrusted", "private", "outbound") == 2
@@ -198,7 +201,7 @@ def test_calls_in_several_journals_are_judged_in_the_order_they_were_made(tmp_pa
 def test_a_sequence_may_span_a_restart_and_the_past_raises_nothing_again(tmp_path):
     def after_restart(offset):
         bench = Bench(tmp_path, trail.store)
-        bench.sent += bench.rules.process([Entry("a", n, v) for n, v in enumerate(trail.logs["a"])][offset:])
+        bench.sent += bench.process([Entry("a", n, v) for n, v in enumerate(trail.logs["a"])][offset:])
         return sorted(bench.summary())
 
     with open_trail(tmp_path) as trail:
@@ -210,22 +213,22 @@ def test_a_sequence_may_span_a_restart_and_the_past_raises_nothing_again(tmp_pat
         assert ("trifecta", 1) in after_restart(2)
 
 
-def test_alerts_flow_while_the_store_hangs_and_the_past_is_used_once_it_arrives(tmp_path, monkeypatch):
-    monkeypatch.setattr(recall, "WAIT_SECONDS", 0.01)
+def test_while_the_store_is_away_or_behind_a_sequence_waits_and_other_alerts_flow(tmp_path, monkeypatch):
+    def away(*_):
+        raise StoreUnavailable("it is away")
+
+    monkeypatch.setattr(sequences, "LEDGER_PAUSES", (0,))
     with open_trail(tmp_path) as trail:
+        bench = Bench(tmp_path, trail.store)
+        entries = [Entry("a", 2, blocked()[0]), Entry("a", 3, labelled("outbound")[0])]
+        assert [Alert.decode(sent.value).rule for sent in bench.rules.process(entries)] == ["tool.denied"]
+        with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
+            patch.setattr(trail.store, "value", away)
+            bench.sequences.process(entries)
+        with pytest.raises(CustomsError, match="not yet stored"):
+            bench.sequences.process(entries)
         trail.append(*labelled("untrusted private"))
-        release, answer, offsets = threading.Event(), trail.store.value, itertools.count(2)
-        monkeypatch.setattr(trail.store, "value", lambda *given: release.wait() and answer(*given))
-        rules = Bench(tmp_path, trail.store).rules
-
-        def raised(call):
-            return [
-                Alert.decode(sent.value).rule for sent in rules.process([Entry("a", next(offsets), call[0])])
-            ]
-
-        assert raised(blocked()) == ["tool.denied"]
-        release.set()
-        eventually(lambda: raised(labelled("outbound")) == ["trifecta"])
+        assert [Alert.decode(sent.value).rule for sent in bench.sequences.process(entries)] == ["trifecta"]
 
 
 def test_responses_are_off_by_default(bench):
@@ -263,7 +266,7 @@ def test_an_alert_fits_the_published_schema_and_reads_back(bench):
     schema = published_schema("alert", closed=True)
     for sent, type_uid in zip(bench.sent, (200401, 200402), strict=True):
         schema.validate(value := json.loads(sent.value))
-        assert value["type_uid"] == type_uid and Alert.decode(sent.value).finding() == value
+        assert value["type_uid"] == type_uid and Alert.decode(sent.value).outgoing() == sent
 
 
 JSON = st.recursive(

@@ -1,0 +1,120 @@
+"""What the stages that raise security alerts share: reading events, grouping, and automatic responses."""
+
+import heapq
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from operator import itemgetter
+from typing import Any, Final
+
+import orjson
+from cachetools import FIFOCache
+
+from processors.stages.base import Context, Stage
+from processors.stages.rules.groups import MAX_GROUPS, Group, Groups
+from schemas import events
+from schemas.alerts import Alert, alert_id, describe
+from schemas.control import Control, Subject
+from schemas.events import Record
+from schemas.log import Entry, Outgoing, Topic
+
+MAX_COUNTED: Final = 100_000  # events remembered, so that one that is sent again is not counted again
+MAX_TEXT: Final = 1_000
+
+MESSAGES: Final = ("call", "message", "close")
+# What is not an event is the ledger's to report.
+MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError)
+
+
+class Alerting(Stage):
+    """All of its state is in memory, and bounded."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.groups = Groups(context)
+        self._counted: FIFOCache[int, None] = FIFOCache(MAX_COUNTED)
+        self._imposed: FIFOCache[Subject, Control] = FIFOCache(MAX_GROUPS)  # until the control state has them
+
+    def tick(self) -> Sequence[Outgoing]:
+        return self.groups.tick()
+
+    def finish(self) -> Sequence[Outgoing]:
+        return self.groups.tick(everything=True)
+
+    def alert(
+        self,
+        record: Record,
+        rule: str,
+        about: tuple[Hashable, ...],
+        earlier: Iterable[str] = (),
+        **fields: Any,
+    ) -> None:
+        """Count the event among those of the same rule, person and agent that are `about` the same thing.
+
+        `earlier` are the calls that led up to it, and `fields` replace those that the record would give.
+        """
+        key = (rule, record.get("person", ""), record.get("agent", ""), *about)
+        event = (record["call"], record["kind"], record["n"])
+        if self.is_new((key, event)):
+            tally = record["kind"] == "refusals"
+            calls = () if tally else (*dict.fromkeys(earlier), record["call"])
+            count = record.get("count", 1) if tally else 1
+            group = self.groups.join(key, record["time"], calls, count) or self.groups.begin(
+                key, new_alert(alert_id(key, event), record, rule, call_ids=calls, count=count, **fields)
+            )
+            self.respond(group, record)
+
+    def is_new(self, fact: Hashable) -> bool:
+        new = hash(fact) not in self._counted
+        self._counted[hash(fact)] = None
+        return new
+
+    def respond(self, group: Group, record: Record) -> None:
+        """Do whatever `alerts.responses` asks for."""
+        alert = group.first
+        about_tool = record.get("method") == "tools/call" or record["kind"] == "definition"
+        for response in self.context.config.alerts.responses:
+            if group.count >= response.after and any(fnmatchcase(alert.rule, g) for g in response.rules):
+                if response.action == "suspend" and alert.agent:
+                    self._impose(group, "suspension", "action.suspend", agent=alert.agent)
+                elif response.action == "quarantine" and about_tool and alert.route and alert.target:
+                    self._impose(
+                        group, "quarantine", "action.quarantine", route=alert.route, target=alert.target
+                    )
+
+    def _impose(self, group: Group, kind: str, rule: str, **about: str) -> None:
+        """The version is the event's time, so a replay cannot undo an operator's later decision."""
+        subject, time = (kind, *about.values()), group.last_time
+        known = filter(None, (self.context.control.get(subject), self._imposed.get(subject)))
+        latest = max(known, key=lambda message: message.version, default=None)
+        if latest and (latest.version >= time or latest.data.get("active")):
+            return
+        reason = f"alert {group.first.id} ({group.first.rule})"
+        message = Control(subject, time, {"active": True, "reason": reason})
+        value = message.encode(self.context.keys.ring("control"))
+        self._imposed[subject] = message
+        record = events.new_record("action", {**about, "rule": rule, "reason": reason, "time": time})
+        record["call"] = events.id_prefix(time) + alert_id(subject, time)[:20]
+        self.groups.send(Outgoing(Topic.EVENTS, "", events.encode(record)))
+        self.groups.send(Outgoing(Topic.CONTROL, message.key, value))
+
+
+def new_alert(identity: str, record: Record, rule: str, **fields: Any) -> Alert:
+    usual: dict[str, Any] = {name: record.get(name, "") for name in ("person", "agent", "route", "target")}
+    usual |= {"message": record.get("reason", ""), "classes": tuple(record.get("classes", ())), **fields}
+    usual |= {name: usual[name][:MAX_TEXT] for name in ("message", "target")}
+    return Alert(identity, rule, *describe(rule), time=record["time"], **usual)
+
+
+def in_order(runs: Iterable[Iterable[Entry]]) -> Iterator[tuple[int, Record, bytes]]:
+    """Each event's time, record and body. Without Kafka, one person's calls may be in several journals."""
+    return heapq.merge(*map(_parsed, runs), key=itemgetter(0))
+
+
+def _parsed(entries: Iterable[Entry]) -> Iterator[tuple[int, Record, bytes]]:
+    for entry in entries:
+        try:
+            text, body = events.split(entry.value)
+            record = orjson.loads(text)
+            yield int(record["time"]), record, body
+        except MALFORMED:
+            continue
