@@ -20,5 +20,5 @@ def test_a_hangup_reaches_every_process(tmp_path):
         eventually(lambda: "processing the journal" in stack.log.read_text())
         address.write_text(listen.replace("127.0.0.1", "localhost"))
         up.send_signal(signal.SIGHUP)
-        eventually(lambda: refusals() == 3, what="the console and two workers")
+        eventually(lambda: refusals() == 4, what="the console, the processors and two workers")
         assert up.poll() is None
