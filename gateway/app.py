@@ -7,14 +7,12 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from aiohttp import web
 
 from gateway.http.listener import Listener
 from gateway.inspection.inspector import mask_policy
-from gateway.refusal import unavailable
 from gateway.registry import InForce, Registry
 from infra import metrics
 from infra.control import ControlState
@@ -31,17 +29,12 @@ from schemas.log import Log
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 1
-# How long calls in progress may take to finish when the gateway is told to stop.
-DRAIN_SECONDS = 5
-# How long their answers may then take to leave.
-FLUSH_SECONDS = 1
 # How long a thread that inspects a large message may keep the event loop from running.
 SWITCH_SECONDS = 0.0005
 # Containers made between searches for garbage. At the default, 700, a large parse is mostly search.
 GARBAGE_THRESHOLD = 100_000
 
 _RINGS = ("seal", "fingerprint", "upstream", "development")
-_STOPPED = replace(unavailable("gateway.stopped", "the gateway stopped"), decision="pass")
 
 
 class Gateway:
@@ -76,16 +69,13 @@ class Gateway:
                 issuer.refresh_if_due()
             await asyncio.sleep(TICK_SECONDS)
             metrics.OPEN_CALLS.set((), len(registry.open_calls))
+            metrics.BUFFERED_BYTES.set((), registry.budget.used)
             for call in registry.open_calls:
                 call.review()
             with suppress(Unrecordable):  # tried again at the next tick
                 await registry.strangers.record_counts(registry.in_force.recorder)
                 if not self.listener.ready:
                     await self.activate(registry.in_force)
-
-    def end_calls(self) -> None:
-        for call in self._registry.open_calls:
-            call.interrupt(_STOPPED)
 
 
 @asynccontextmanager
@@ -105,7 +95,7 @@ async def running(
         with suppress(Unrecordable):
             await gateway.activate(registry.in_force)
         upkeep = asyncio.create_task(gateway.keep_up())
-        runner = web.ServerRunner(gateway.listener, shutdown_timeout=DRAIN_SECONDS + FLUSH_SECONDS)
+        runner = web.ServerRunner(gateway.listener)
         tls = server_context(config.tls) if config.tls else None
         try:
             async with (
@@ -113,7 +103,6 @@ async def running(
                 listening(runner, config.listen, tls, share_port=share_port),
             ):
                 yield gateway
-                asyncio.get_running_loop().call_later(DRAIN_SECONDS, gateway.end_calls)
         finally:
             upkeep.cancel()
             with suppress(Unrecordable):

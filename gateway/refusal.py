@@ -59,6 +59,10 @@ def upstream_fault(outcome: Outcome, reason: str, *, rule: str = "", status: int
     )
 
 
+def too_slow(timeout: str) -> UpstreamFault:
+    return upstream_fault("timeout", f"the upstream did not answer in time (timeouts.{timeout})", status=504)
+
+
 def bad_request(rule: str, reason: str, code: int = INVALID_REQUEST) -> Refusal:
     return Refusal(rule, reason, status=400, code=code)
 

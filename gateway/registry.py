@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gateway.audit.recorder import Recorder
 from gateway.audit.strangers import Strangers
+from gateway.budget import Budget, OpenCalls
 from gateway.catalogue.definitions import DefinitionCache
 from gateway.catalogue.imitation import Imitations
 from gateway.catalogue.pins import Catalogue, Sightings
@@ -52,7 +53,8 @@ class Registry:
         self.control, self.clock = control, clock
         self.rates = RateLimiter(clock)
         self.strangers = Strangers(config.workers, clock)
-        self.open_calls: set[Relay] = set()  # those with a verified token
+        self.open_calls: OpenCalls[Relay] = OpenCalls()  # those with a verified token
+        self.budget = Budget()
         self._keys, self._log = keys, log
         self._definitions = DefinitionCache(control)
         self.in_force = self.reconcile(config, None)

@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from msgspec import structs
 
 from gateway import threads
 from gateway.audit.call import CallRecord
+from gateway.budget import Hold
 from gateway.catalogue.definitions import NO_TOOL, Definition, KnownTool
 from gateway.exchange import arguments, authorization, version
 from gateway.exchange.answers import Answer, refused
@@ -23,7 +24,7 @@ from gateway.identity.verifier import Token
 from gateway.inspection import handles
 from gateway.protocol import messages, sse
 from gateway.protocol.messages import END_SESSION, EVENT_STREAM, JSON, QUIET, STREAM, Frame, Message
-from gateway.refusal import INTERNAL_ERROR, Refusal, UpstreamFault, over_limit, unrecordable, upstream_fault
+from gateway.refusal import INTERNAL_ERROR, Refusal, UpstreamFault, too_slow, unrecordable, upstream_fault
 from gateway.registry import Registry
 from gateway.upstream.credentials import Issued
 from gateway.upstream.server import OwnSession
@@ -32,7 +33,8 @@ from schemas.errors import Unrecordable
 
 logger = logging.getLogger(__name__)
 
-_SUBSCRIPTIONS = (STREAM, "subscriptions/listen")
+T = TypeVar("T")
+
 _KEEP_ALIVE = Release([], sse.KEEP_ALIVE)
 _STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
@@ -42,9 +44,10 @@ class Client(Protocol):
 
     method: str
     headers: Mapping[str, str]  # names in lower case
+    hold: Hold  # pays for the messages that the call holds
     streaming: bool  # the response has begun, so the answer can only be its last event
 
-    async def read(self, refusal: Refusal | None) -> bytes:
+    async def read(self, refusal: Refusal | None, limit_name: str = "body_bytes") -> bytes:
         """The body. Of a caller that is to get `refusal`, only a small one; past that, it is raised."""
 
     def check(self) -> None:
@@ -70,6 +73,10 @@ class Relay:
         self._tool = ""
         self._cleared: Cleared | None = None
         self._headers: dict[str, str] = {}  # of the server's reply, as the caller gets them
+
+    @property
+    def is_subscription(self) -> bool:
+        return self._message.method in (STREAM, "subscriptions/listen")
 
     async def serve(self) -> Answer:
         """However the call ends, it has a closing event before the caller has an answer."""
@@ -115,7 +122,7 @@ class Relay:
             tool = await self._find_tool(call, refresh=True)
             if fault := arguments.header_fault(request, tool):
                 raise replace(fault)
-        cleared = await threads.run(len(request.message.raw), arguments.clear, call, tool)
+        cleared = await self._run(len(request.message.raw), arguments.clear, call, tool)
         server = self._in_force.servers[route.name]
         credential = await server.credentials.issue(caller.token)
         record.secrets.append(credential.secret)
@@ -140,20 +147,24 @@ class Relay:
             return replace(refusal)
         self._record.secrets.append(token.secret)
         self._record.note_caller(token.principal)
+        self._client.hold.person, self._client.hold.route = token.principal.owner, self._route.name
         return token
 
+    def _run(self, size: int, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        return threads.run(self._client.hold.person, size, work, *arguments)
+
     async def _read_request(self, token: Token | Refusal) -> Request:
-        client, limits = self._client, self._in_force.snapshot.limits
+        client, limits, registry = self._client, self._in_force.snapshot.limits, self._registry
         try:
             if client.method == "POST":
-                raw = await client.read(token if isinstance(token, Refusal) else None)
-                self._message = await threads.run(len(raw), messages.parse, raw, limits.depth)
+                raw = await client.read(
+                    authorization.certain_refusal(self._route, token, registry.control.get)
+                )
+                self._message = await self._run(len(raw), messages.parse, raw, limits)
         finally:
             client.check()  # after the body, so that its refusal can name the request's id
         if self._token:  # only verified callers count, so that strangers cannot crowd them out
-            self._registry.open_calls.add(self)
-            if len(self._registry.open_calls) > limits.open_calls:
-                raise over_limit("open_calls", limits.open_calls, "the count of calls in progress", 503)
+            registry.open_calls.add(self, client.hold.person, limits.open_calls)
         request = version.check(self._route.settings, self._message, client.headers)
         self._modern = request.modern
         return request
@@ -181,15 +192,18 @@ class Relay:
         in_force, route, token = self._in_force, call.route, call.caller.token
         fields = {"route": route.name, "server": route.uri, "method": "tools/list", **token.principal.fields}
         await in_force.recorder.event("upstream", fields)
-        session = OwnSession(in_force.servers[route.name], call.opened.session, token)
+        hold = Hold(self._registry.budget, in_force.snapshot.limits, token.principal.owner, route.name)
+        session = OwnSession(in_force.servers[route.name], call.opened.session, token, hold)
         texts = await session.list_all("tools/list", "tools")
         return await in_force.catalogues[route.name].observe(call.caller.scope, texts)
 
     def _outgoing(self, cleared: Cleared) -> Outgoing:
         method, seconds = self._message.method, self._route.settings.timeouts.total
-        if endless := method in _SUBSCRIPTIONS:
+        if self.is_subscription:
             seconds = min(seconds, cleared.call.caller.token.expires - self._registry.clock.time())
-        return Outgoing(method, cleared.body, cleared.headers, seconds, endless)
+        return Outgoing(
+            method, cleared.body, cleared.headers, seconds, self._client.hold, self.is_subscription
+        )
 
     async def _relay(self, reply: Reply, credential: Issued) -> Answer:
         """The one loop that records, and then releases."""
@@ -204,6 +218,7 @@ class Relay:
             await client.stream(headers, b"")
         resumable = False
         while frame := await reply.read():
+            client.hold.keep_result()
             released = _KEEP_ALIVE if frame is QUIET else await self._release(frame, credential.secret)
             for verdict in released.verdicts:
                 if isinstance(verdict, Refusal):
@@ -216,6 +231,8 @@ class Relay:
                 return Answer(reply.status, released.data, headers)
             resumable |= bool(frame.event and b"id" in frame.event.fields)
             await client.stream(headers, released.data)
+            del frame, released  # a stream may now be silent for hours
+            client.hold.settle()
         # A legacy server may hang up on purpose, for the client to resume with GET.
         if asked.expects_reply and not (resumable and not self._modern):
             raise upstream_fault("invalid", "the upstream's stream ended before its reply")
@@ -238,17 +255,15 @@ class Relay:
         catalogue = self._in_force.catalogues[route.name]
         deep = self._in_force.deep if route.settings.wait_for_deep else None
         try:
-            is_message = frame.data or not frame.event
-            received = (
-                await threads.run(size, receive, frame.data, self._message, secret) if is_message else []
-            )
+            reading = (receive, frame.data, self._message, secret, self._in_force.snapshot.limits)
+            received = await self._run(size, *reading) if frame.data or not frame.event else []
             for message in received:
                 if message.tools is not None:
                     served |= await catalogue.learn(scope, message.tools)
                 if message.outdates_tools:
                     catalogue.list_for(scope).stale = True
             work = (release, cleared, frame, received, served, secret, deep)
-            return await threads.run(size, *work, deep=deep is not None)
+            return await threads.run(self._client.hold.person, size, *work, deep=deep is not None)
         except UpstreamFault as fault:
             return unusable(frame, fault, route.inspector, secret)
 
@@ -257,7 +272,7 @@ class Relay:
         assert self._cleared
         registry, call = self._registry, self._cleared.call
         token, generation = call.caller.token, registry.control.generation
-        if self._message.method in _SUBSCRIPTIONS and registry.clock.time() >= token.expires:
+        if self.is_subscription and registry.clock.time() >= token.expires:
             reason = "the token has expired; open the stream again with a new one"
             raise Refusal("token.expired", reason, decision="pass", outcome="ok")
         if registry.in_force is not self._in_force:
@@ -279,6 +294,8 @@ class Relay:
         try:
             if self._cleared and self._client.streaming:
                 self._still_cleared()
+                if not self.is_subscription and self._record.seconds > self._route.settings.timeouts.total:
+                    raise too_slow("total")
         except Refusal as refusal:
             self.interrupt(replace(refusal))
 
@@ -297,7 +314,9 @@ class Relay:
 
     def _abandon(self) -> None:
         if self._needs_event(rule := "request.abandoned"):
-            first = {} if self._record.begun else {"decision": "block", "rule": rule}
+            first = (
+                {} if self._record.begun else {"decision": "block", "rule": rule, "step": self._record.step}
+            )
             self._record.close(
                 "cancelled", 499, {"decision": "pass", "reason": "the caller disconnected", **first}
             )
@@ -305,9 +324,10 @@ class Relay:
     async def _refuse(self, refusal: Refusal) -> Answer:
         record, message, streaming = self._record, self._message, self._client.streaming
         if self._token and message.raw and not record.begun and not refusal.withheld:
-            scan = partial(self._route.inspector.for_record, message.raw, "arguments", self._token.secret)
             with suppress(Refusal):
-                refusal = replace(refusal, withheld=await threads.run(len(message.raw), scan))
+                refusal = replace(
+                    refusal, withheld=self._route.inspector.glance(message.raw, self._token.secret)
+                )
         refusal = record.masked(refusal)
         try:
             if self._needs_event(refusal.rule):

@@ -78,6 +78,7 @@ CALLS = Counter("calls_total", "Calls that have ended.", "route", "decision", "o
 CALL_SECONDS = Histogram("call_seconds", "From a call's arrival to its end.", "route")
 FINDINGS = Counter("findings_total", "Inline findings.", "route", "direction", "class")
 OPEN_CALLS = Gauge("open_calls", "Calls and streams in progress.")
+BUFFERED_BYTES = Gauge("buffered_bytes", "Messages in flight that count towards limits.buffer_bytes.")
 POLICY_RELOADS = Counter("policy_reloads_total", "Attempts to reload the configuration.", "result")
 
 KAFKA_AWAY = Highest("kafka_away", "1 while a process writes to its spool instead of Kafka.")

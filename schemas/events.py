@@ -176,7 +176,7 @@ def encode(
     if body is None:
         return b"".join((_OPEN, orjson.dumps(record), _BETWEEN, b"null", _CLOSE))
     body["salt"] = os.urandom(16).hex()
-    record["size"] = len(payload)
+    record.setdefault("size", len(payload))
     room = min(len(payload), limit)
     while True:
         body["payload"] = payload[:room].decode(errors="replace")

@@ -48,6 +48,10 @@ class CallRecord:
     def begun(self) -> bool:
         return self._number > 0
 
+    @property
+    def seconds(self) -> float:
+        return self._clock.monotonic() - self._started
+
     def note_policy(self, snapshot: Snapshot, recorder: Recorder) -> None:
         self._inspector, self._recorder = snapshot.inspector, recorder
         self._every["policy_version"] = snapshot.version
@@ -100,7 +104,7 @@ class CallRecord:
         self, outcome: Outcome, status: int, fields: dict[str, Any], inspection: Inspection | None = None
     ) -> Awaitable[Any]:
         """Writes the last event, which is also the first if the call was refused."""
-        self.closed, seconds = True, self._clock.monotonic() - self._started
+        self.closed, seconds = True, self.seconds
         outcome = outcome if self.forwarded else "not_forwarded"
         fields |= {"outcome": outcome, "status": status, "duration_us": int(seconds * 1e6)}
         write = self._write(fields, inspection)

@@ -32,6 +32,8 @@ class Recorder:
         if inspection is None:
             return self._append(record), 1
         record["classes"] = inspection.classes
+        if inspection.whole_bytes:
+            record["size"], record["cut"] = inspection.whole_bytes, True
         body: Body = {"findings": inspection.findings}
         if entitlements:
             body["entitlements"] = entitlements

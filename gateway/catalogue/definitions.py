@@ -3,12 +3,14 @@
 import hashlib
 import json
 import zlib
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from cachetools import LRUCache
 from msgspec import Struct
 
+from gateway import threads
 from gateway.inspection.output_schema import OutputSchema
 from gateway.inspection.sealing import Sealer
 from gateway.protocol import mirrors
@@ -17,6 +19,7 @@ from infra.control import ControlState
 from schemas.control import Control
 
 MAX_CACHED_BYTES = 32 * 1024 * 1024
+MAX_NAME_CHARACTERS = 1000
 _OVERHEAD_BYTES = 1024
 
 
@@ -27,7 +30,7 @@ class Definition:
         self.raw = raw
         value = parse_tolerantly(raw)
         name = get(value, "name")
-        if not isinstance(name, str):
+        if not isinstance(name, str) or len(name) > MAX_NAME_CHARACTERS:
             raise ValueError("a tool needs a name")
         self.name = name.encode(errors="replace").decode()
         try:
@@ -62,11 +65,17 @@ class Definition:
 
 
 class KnownTool(Struct, frozen=True):
-    """What is known of the tool that a call names. Both definitions are None if it was never listed."""
+    """What is known of the tool that a call names, which is nothing if it was never listed."""
 
     pinned: Definition | None = None  # as agents know it
-    live: Definition | None = None  # as the server lists it now
+    live_headers: mirrors.Declared | None = None  # as the server lists it now
     fault: str = ""  # why the server's list could not be fetched
+
+    @property
+    def headers(self) -> list[mirrors.Declared]:
+        """The mirrored arguments of each definition that a client may know."""
+        known = (self.pinned.headers if self.pinned else None, self.live_headers)
+        return [declared for declared in known if declared is not None]
 
 
 NO_TOOL = KnownTool()
@@ -79,14 +88,13 @@ class DefinitionCache:
             MAX_CACHED_BYTES, getsizeof=lambda tool: min(len(tool.raw) + _OVERHEAD_BYTES, MAX_CACHED_BYTES)
         )
 
-    def parsed(self, text: bytes) -> Definition | None:
-        """The definition with this text, or None if it is not a tool."""
-        if (tool := self._cache.get(text)) is None:
-            try:
-                tool = self._cache[text] = Definition(text)
-            except ValueError:
-                return None
-        return tool
+    async def parsed(self, route: str, texts: list[bytes]) -> list[Definition]:
+        """The definitions with these texts, less any that is not a tool."""
+        tools = {text: self._cache.get(text) for text in texts}
+        if new := [text for text, tool in tools.items() if not tool]:
+            for tool in await threads.run(route, sum(map(len, new)), _parse_all, new):
+                tools[tool.raw] = self._cache.setdefault(tool.raw, tool)
+        return [tool for tool in tools.values() if tool]
 
     def stored(self, digest: str, sealer: Sealer) -> Definition | None:
         """The definition with this digest in the control state, if it can be opened."""
@@ -95,3 +103,11 @@ class DefinitionCache:
         ):
             self._cache[digest] = tool
         return tool
+
+
+def _parse_all(texts: list[bytes]) -> list[Definition]:
+    tools = []
+    for text in texts:
+        with suppress(ValueError):
+            tools.append(Definition(text))
+    return tools

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from gateway.catalogue.definitions import Definition
 
-MAX_TOOLS = 100_000
+MAX_ROUTE_BYTES = 16 * 1024 * 1024  # of one route's definitions that are compared with the others'
 
 _LOOK_ALIKES = str.maketrans("аеорсухіѕјοανρ01", "aeopcyxisjoavpol")
 # Only a compound, such as send_email or sendEmail, is surely a tool's name and not a word.
@@ -22,15 +22,17 @@ def _skeleton(name: str) -> str:
 class Imitations:
     def __init__(self, upstreams: Mapping[str, str]) -> None:
         self._upstreams = upstreams
+        self._bytes: defaultdict[str, int] = defaultdict(int)
         self._seen: set[tuple[str, str]] = set()
         self._named: defaultdict[str, dict[str, Definition]] = defaultdict(dict)
         self._mentioned: defaultdict[str, dict[tuple[str, str], Definition]] = defaultdict(dict)
 
     def among(self, route: str, tools: Iterable[Definition]) -> list[tuple[str, Definition, str]]:
         """Each suspect's route, its definition and why, once, whichever of the two routes is seen first."""
-        if len(set(self._upstreams.values())) < 2 or len(self._seen) > MAX_TOOLS:
+        if len(set(self._upstreams.values())) < 2 or self._bytes[route] > MAX_ROUTE_BYTES:
             return []
         new = [tool for tool in tools if (route, tool.digest) not in self._seen]
+        self._bytes[route] += sum(len(tool.raw) for tool in new)
         self._seen.update((route, tool.digest) for tool in new)
         for tool in new:
             self._named[_skeleton(tool.name)][route] = tool

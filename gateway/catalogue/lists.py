@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from gateway.catalogue.definitions import Definition
 from gateway.policy.rates import Bucket
+from gateway.protocol.mirrors import Declared
 from gateway.refusal import UpstreamFault
 from schemas.clock import Clock
 
@@ -22,7 +23,9 @@ class ToolList:
     """Filled by the lists that pass through, and fetched only when a call needs what they have not shown."""
 
     def __init__(self, clock: Clock) -> None:
-        self.tools: dict[str, Definition] = {}
+        self.headers: dict[
+            str, Declared
+        ] = {}  # of each tool: all that a call needs of its present definition
         self.fault = ""  # why the last fetch failed
         self.stale = False
         self._clock = clock
@@ -32,12 +35,12 @@ class ToolList:
         self._allowance = Bucket(REFRESH_BURST, REFRESHES_PER_SECOND, clock)
 
     def learn(self, page: dict[str, Definition]) -> None:
-        if len(self.tools) < MAX_TOOLS:
-            self.tools |= page
+        if len(self.headers) < MAX_TOOLS:
+            self.headers |= {name: tool.headers for name, tool in page.items()}
 
     def lacks(self, tool: str) -> bool:
         """Whether a fetch could tell more about the tool."""
-        if tool in self.tools and not self.stale:
+        if tool in self.headers and not self.stale:
             return False
         age = self._clock.monotonic() - self._fetched
         if self.fault:
@@ -55,7 +58,9 @@ class ToolList:
 
     async def _fetch(self, fetch: Fetch) -> None:
         try:
-            self.tools, self.fault, self.stale = await fetch(), "", False
+            tools = await fetch()
+            self.headers, self.fault, self.stale = {}, "", False
+            self.learn(tools)
         except UpstreamFault as fault:
             self.fault = fault.reason
         finally:

@@ -8,6 +8,7 @@ from typing import Literal
 from cachetools import LRUCache
 
 from detectors import TooManyFindings
+from gateway import threads
 from gateway.audit.recorder import Recorder
 from gateway.catalogue.definitions import Definition, DefinitionCache, KnownTool
 from gateway.catalogue.imitation import Imitations
@@ -22,7 +23,10 @@ from schemas.control import Control
 MAX_DEFINITION_BYTES = 512 * 1024
 MAX_LISTS = 2000  # of one route, whose server knows the person
 # What a server that keeps inventing definitions can add to the control topic, in each worker.
-NEW_DEFINITIONS_BURST, NEW_DEFINITIONS_PER_SECOND = 50_000, 5
+NEW_BYTES_A_DAY = 48 * 1024 * 1024  # for tools that have no pin
+CHANGED_BYTES_A_DAY = 8 * 1024 * 1024  # for changes, and for tools that wait already
+_DAY = 24 * 3600
+_MESSAGE_BYTES = 400  # what storing a definition costs beside its text
 
 PinState = Literal["pinned", "changed", "pending", "poisoned"]
 
@@ -38,7 +42,8 @@ class Sightings:
     """What one route's server has listed. It outlasts every reload that leaves the server the same."""
 
     def __init__(self, clock: Clock) -> None:
-        self.allowance = Bucket(NEW_DEFINITIONS_BURST, NEW_DEFINITIONS_PER_SECOND, clock)
+        self.new_bytes = Bucket(NEW_BYTES_A_DAY, NEW_BYTES_A_DAY / _DAY, clock)
+        self.changed_bytes = Bucket(CHANGED_BYTES_A_DAY, CHANGED_BYTES_A_DAY / _DAY, clock)
         self.reporting = asyncio.Lock()  # so that two lists at once do not both report a new tool
         self._lists: LRUCache[str, ToolList] = LRUCache(MAX_LISTS)
         self._clock = clock
@@ -68,8 +73,8 @@ class Catalogue:
 
     def find(self, scope: str, name: str, listed: ToolList) -> KnownTool:
         """What is known of a tool. Raises if it is withheld from agents."""
-        live = listed.tools.get(name)
-        return KnownTool(self._served(scope, name, live), live, listed.fault)
+        headers = listed.headers.get(name)
+        return KnownTool(self._served(scope, name, headers is not None), headers, listed.fault)
 
     async def learn(self, scope: str, texts: list[bytes]) -> dict[bytes, Definition]:
         """Takes note of a list on its way to an agent, and gives what the agent gets for each entry."""
@@ -79,13 +84,13 @@ class Catalogue:
             quarantine = self._control.get(("quarantine", self._route.name, name))
             with suppress(Refusal):
                 if not (quarantine and quarantine.data["active"]):
-                    served[live.raw] = self._served(scope, name, live) or live
+                    served[live.raw] = self._served(scope, name, listed=True) or live
         return served
 
     async def observe(self, scope: str, texts: list[bytes]) -> dict[str, Definition]:
         """Pins or reports whatever is new in a server's list, durably, and gives its tools by name."""
         tools: dict[str, Definition] = {}
-        for tool in filter(None, map(self._definitions.parsed, texts)):
+        for tool in await self._definitions.parsed(self._route.name, texts):
             tools.setdefault(tool.name, tool)
         if unknown := [tool for tool in tools.values() if not self._is_known(scope, tool)]:
             await asyncio.shield(self._report(scope, unknown))
@@ -93,14 +98,14 @@ class Catalogue:
             await self._record(route, tool, "imitation", self._route.inspector.excerpt(reason))
         return tools
 
-    def _served(self, scope: str, name: str, live: Definition | None) -> Definition | None:
+    def _served(self, scope: str, name: str, listed: bool) -> Definition | None:
         pin = self._control.get(("pin", self._route.name, name, scope))
         if pin and (pinned := self._definitions.stored(pin.data["digest"], self._route.sealer)):
             return pinned
         seen = self._control.get(("seen", self._route.name, name, scope))
         if seen and seen.data["state"] == "poisoned":
             raise Refusal("tool.poisoned", f"the tool {name} is withheld: {_REASONS['poisoned']}")
-        if pin or live or self._route.settings.pinning == "review":
+        if pin or listed or self._route.settings.pinning == "review":
             raise Refusal("tool.unapproved", f"the tool {name} is withheld: {_REASONS['pending']}")
         return None
 
@@ -118,6 +123,12 @@ class Catalogue:
             or (pinning == "first_sight" and bool(pin))
         )
 
+    def _affords(self, scope: str, tool: Definition) -> bool:
+        """Whether the route may store one more definition. If not, agents keep what they had."""
+        known = any(self._control.get((kind, self._route.name, tool.name, scope)) for kind in ("pin", "seen"))
+        allowance = self._sightings.changed_bytes if known else self._sightings.new_bytes
+        return allowance.take(len(tool.raw) + _MESSAGE_BYTES)
+
     def _examine(self, tools: list[Definition]) -> dict[Definition, bool]:
         """Whether each one is poisoned. One that cannot be stored is left out, and so stays withheld."""
         inspector, poisoned = self._route.inspector, {}
@@ -131,14 +142,16 @@ class Catalogue:
         return poisoned
 
     async def _report(self, scope: str, tools: list[Definition]) -> None:
-        examined = await asyncio.to_thread(self._examine, tools)
+        examined = await threads.run(
+            self._route.name, sum(len(tool.raw) for tool in tools), self._examine, tools
+        )
         async with self._sightings.reporting:
             messages, events, pinning = [], [], self._route.settings.pinning
             for tool, poisoned in examined.items():
                 if self._is_known(scope, tool):
                     continue
                 if not self._control.get(("definition", tool.digest)):
-                    if not self._sightings.allowance.take():
+                    if not self._affords(scope, tool):
                         continue
                     messages.append(tool.as_control(self._route.sealer))
                 about = (self._route.name, tool.name, scope)

@@ -20,12 +20,15 @@ class Answer(Struct, frozen=True):
 
 def refused(refusal: Refusal, message: Message, modern: bool = True) -> Answer:
     """The refusal's reason must have been masked."""
-    status, data, text, challenge = refusal.status, refusal.data, f"Customs: {refusal.reason}", None
+    status, data, text, challenge = (
+        refusal.status,
+        refusal.data,
+        f"Customs: {refusal.reason}{refusal.attachment}",
+        None,
+    )
     if status == 401 or refusal.rule == "scope.missing":
         error = {} if refusal.rule == "token.missing" else {"error": "invalid_token"}
         challenge, data = {**error, **(data or {})}, None
-    if refusal.attachment:
-        text += f". The call succeeded, and its masked output is: {refusal.attachment}"
     if refusal.for_model and message.method == "tools/call":
         body = messages.tool_error(message.id, text, modern=modern)
     else:

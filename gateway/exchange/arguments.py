@@ -90,7 +90,7 @@ def header_fault(request: Request, tool: KnownTool) -> Refusal | None:
     """
     if not request.modern or request.message.method != "tools/call":
         return None
-    known = [definition.headers for definition in (tool.pinned, tool.live) if definition]
+    known = tool.headers
     if not known and tool.fault and _parameter_headers(request):
         reason = f"the Mcp-Param headers cannot be checked: {tool.fault}"
         return upstream_fault("not_forwarded", reason, rule="upstream.catalogue")
@@ -109,9 +109,8 @@ def header_fault(request: Request, tool: KnownTool) -> Refusal | None:
 def _undeclared(request: Request, tool: KnownTool) -> dict[str, str]:
     """Headers that mirror no argument. They are passed on, as the protocol demands, so they are inspected."""
     sent = _parameter_headers(request)
-    for definition in (tool.pinned, tool.live):
-        if sent and definition and request.message.method == "tools/call":
-            sent = {name: text for name, text in sent.items() if name not in definition.headers}
+    for declared in tool.headers if sent and request.message.method == "tools/call" else ():
+        sent = {name: text for name, text in sent.items() if name not in declared}
     return sent
 
 
@@ -121,8 +120,8 @@ def _mirrored(request: Request, params: Any, tool: KnownTool, undeclared: dict[s
     values = {"Mcp-Method": method}
     if method in TARGETS:
         values["Mcp-Name"] = params[TARGETS[method]]
-    if tool.live and tool.live.headers and method == "tools/call":
-        values |= mirrors.build(tool.live.headers, params.get("arguments"))
+    if tool.live_headers and method == "tools/call":
+        values |= mirrors.build(tool.live_headers, params.get("arguments"))
     if undeclared:
         values |= {name: text for name, text in undeclared.items() if name in request.headers}
     return {name: mirrors.encode(text) for name, text in values.items()}

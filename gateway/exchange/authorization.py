@@ -18,6 +18,19 @@ from schemas.control import Control, Subject
 Controls = Callable[[Subject], Control | None]
 
 
+def certain_refusal(route: ServedRoute, token: Token | Refusal, controls: Controls) -> Refusal | None:
+    """What the caller will get whatever it asks, so that little need be spent on reading its request."""
+    if isinstance(token, Refusal):
+        return token
+    try:
+        require_person(token.principal)
+        route.policy.agent(token.principal.agent)
+        check_suspension(token.principal, controls)
+    except Refusal as refusal:
+        return replace(refusal)
+    return None
+
+
 def identify(route: ServedRoute, token: Token) -> Caller:
     require_person(token.principal)
     owner = token.principal.owner

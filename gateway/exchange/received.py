@@ -8,10 +8,12 @@ from gateway.identity.secret import Secret
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import get
 from gateway.protocol.messages import Message
-from gateway.refusal import HEADER_MISMATCH, UpstreamFault, upstream_fault
+from gateway.refusal import HEADER_MISMATCH, UpstreamFault, over_limit, upstream_fault
+from schemas.config.limits import Limits
 
 # Past this size, a result's structured output is left unparsed.
 OUTLINE_BYTES = 128 * 1024
+MAX_BATCH = 100
 
 
 class Received(Struct, frozen=True):
@@ -30,11 +32,16 @@ class Received(Struct, frozen=True):
         return self.value.get("method") == "notifications/tools/list_changed"
 
 
-def receive(data: bytes, asked: Message, credential: Secret) -> list[Received]:
+def receive(data: bytes, asked: Message, credential: Secret, limits: Limits) -> list[Received]:
     """The messages in a body or an event, with the reply last. Servers of 2025-03-26 may send several."""
+    if jsontext.has_more_values(data, limits.values):
+        raise over_limit("values", limits.values, "the count of values in the upstream's message", 502)
     value = _parse(data)
     if not (isinstance(value, list) and value):
         return [_receive(data, value, asked, credential)]
+    if len(value) > MAX_BATCH:
+        reason = f"the upstream sent more than {MAX_BATCH} messages in one batch"
+        raise upstream_fault("invalid", reason, rule="limit.batch")
     pairs = zip(jsontext.items(data), value, strict=True)
     return sorted((_receive(*pair, asked, credential) for pair in pairs), key=lambda each: each.answers)
 

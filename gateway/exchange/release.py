@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import orjson
 from msgspec import Struct, structs
 
 from gateway.exchange.listings import Served
@@ -9,7 +10,7 @@ from gateway.exchange.received import Received
 from gateway.exchange.results import Verdict, judge
 from gateway.exchange.values import Cleared
 from gateway.identity.secret import Secret
-from gateway.inspection.inspector import DeepScan, Inspector
+from gateway.inspection.inspector import DeepScan, Inspection, Inspector
 from gateway.protocol import jsontext, sse
 from gateway.protocol.messages import Frame
 from gateway.refusal import Refusal, UpstreamFault, upstream_fault
@@ -55,10 +56,13 @@ def unusable(frame: Frame, fault: UpstreamFault, inspector: Inspector, credentia
     if frame.status < 400:
         return Release([], refusal=replace(fault))
     text = " ".join(inspector.excerpt(frame.data.decode(errors="replace"), credential).split())
-    reason = f"the upstream answered {frame.status}: {text[:MAX_ERROR_CHARACTERS]}".removesuffix(": ")
     # A 4xx keeps its status: on 404 a client starts a session, on 400 it tries an older revision.
     status = frame.status if frame.status < 500 else 502
-    return Release([], refusal=upstream_fault("error", reason, status=status))
+    refusal = upstream_fault("error", f"the upstream answered {frame.status}", status=status)
+    # The server's words go in the event's body, which can be erased, and not in its permanent reason.
+    words = Inspection(b"", b"", orjson.dumps(text))
+    attachment = text and f": {text[:MAX_ERROR_CHARACTERS]}"
+    return Release([], refusal=replace(refusal, attachment=attachment, withheld=words))
 
 
 def _event(

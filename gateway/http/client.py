@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from gateway.budget import FREE_BYTES, Budget, Hold
 from gateway.exchange.answers import Answer
 from gateway.http.site import Site
 from gateway.protocol import mirrors
+from gateway.protocol.encoding import Take, Undecodable, decoded
 from gateway.refusal import PARSE_ERROR, Refusal, bad_request, over_limit
-from infra.http import read_at_most
 from schemas.config.limits import Limits
 
 # Enough of a request that will be refused to say what it asked for. Past this, it is not read.
@@ -27,12 +27,14 @@ def headers_too_large(limits: Limits) -> Refusal:
 
 
 class HttpClient:
-    def __init__(self, request: web.BaseRequest, site: Site, limits: Limits) -> None:
+    def __init__(self, request: web.BaseRequest, site: Site, limits: Limits, budget: Budget) -> None:
         self._request, self._site, self._limits = request, site, limits
         self._stream: web.StreamResponse | None = None
         self.method = request.method
         self.headers: Mapping[str, str] = {name.lower(): value for name, value in request.headers.items()}
-        self.streaming = False
+        self.streaming = self._writing = False
+        self.hold = Hold(budget, limits)
+        self._arrived = b""
 
     def check(self) -> None:
         self._site.check(self.headers)
@@ -46,48 +48,86 @@ class HttpClient:
         if sum(map(len, sent.values())) > self._limits.header_bytes:
             raise headers_too_large(self._limits)
 
-    async def read(self, refusal: Refusal | None) -> bytes:
-        request, limits, body = self._request, self._limits, None
-        limit = min(REFUSED_BODY_BYTES, limits.body_bytes) if refusal else limits.body_bytes
+    async def read(self, refusal: Refusal | None, limit_name: str = "body_bytes") -> bytes:
+        request, limits = self._request, self._limits
+        limit = getattr(limits, limit_name)
+        limit = min(REFUSED_BODY_BYTES, limit) if refusal else limit
         try:
+            take = decoded(self._take, self.headers.get("content-encoding", "identity"))
             if request.content.is_eof():
-                body = await read_at_most(request.content, limit)
-            elif (request.content_length or 0) <= limit:
+                body = await self._read_all(take, limit)
+            elif (request.content_length or 0) > limit:
+                body = None
+            else:
                 if self.headers.get("expect", "").lower() == "100-continue":
                     await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                     request.writer.output_size = 0
                 async with asyncio.timeout(REFUSED_BODY_SECONDS if refusal else limits.body_seconds):
-                    body = await read_at_most(request.content, limit)
+                    body = await self._read_all(take, limit)
         except TimeoutError:
             late = over_limit("body_seconds", limits.body_seconds, "the wait for the body", 408)
             raise replace(refusal or late) from None
-        except (web.RequestPayloadError, HttpProcessingError):
+        except (Undecodable, web.RequestPayloadError, HttpProcessingError):
             raise bad_request(
                 "request.malformed", "the request's body cannot be decoded", PARSE_ERROR
             ) from None
         if body is None:
-            raise replace(refusal or over_limit("body_bytes", limits.body_bytes, "the request's size", 413))
+            raise replace(refusal or over_limit(limit_name, limit, "the request's size", 413))
+        self.hold.keep_request()
         return body
 
+    async def _read_all(self, take: Take, limit: int) -> bytes | None:
+        """The whole body, or None as soon as it passes the limit."""
+        content, chunks, size = self._request.content, [], 0
+        while (chunk := take()) or not content.at_eof():
+            if not chunk:
+                self._arrived = await content.readany()
+                continue
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                return None
+            await self.hold.cover(size, request=True)
+        return b"".join(chunks)
+
+    def _take(self) -> bytes:
+        chunk, self._arrived = self._arrived, b""
+        return chunk or self._request.content.read_nowait()
+
     async def stream(self, headers: Mapping[str, str], data: bytes) -> None:
+        if self._stream is None:
+            self._stream = web.StreamResponse(headers={**headers, **self._site.cors(self.headers)})
+            self.streaming = True
+        self._writing = True
         try:
-            if self._stream is None:
-                self._stream = web.StreamResponse(headers={**headers, **self._site.cors(self.headers)})
-                self.streaming = True
+            async with asyncio.timeout(self._limits.body_seconds):
                 await self._stream.prepare(self._request)
-            if data:
                 await self._stream.write(data)
         except ConnectionError:
             raise asyncio.CancelledError from None
+        except TimeoutError:
+            seconds = self._limits.body_seconds
+            raise over_limit("body_seconds", seconds, "the wait for the caller to read", 408) from None
+        self._writing = False
 
     async def answer(self, answer: Answer, route: str = "") -> web.StreamResponse:
-        if self._stream is not None:
-            with suppress(ConnectionError):
-                await self._stream.write_eof(answer.body)
-            return self._stream
-        headers = answer.headers
+        """Sends the end of the response. A caller that does not read it in time is cut off."""
+        headers, response = answer.headers, self._stream
         if "origin" in self.headers:
             headers = {**headers, **self._site.cors(self.headers)}
         if answer.challenge is not None:
             headers = {**headers, "WWW-Authenticate": self._site.challenge(route, answer.challenge)}
-        return web.Response(status=answer.status, body=answer.body, headers=headers)
+        if response is None:
+            if len(answer.body) <= FREE_BYTES:
+                return web.Response(status=answer.status, body=answer.body, headers=headers)
+            response = web.StreamResponse(status=answer.status, headers=headers)
+            response.content_length = len(answer.body)
+        try:
+            # One that was cut off in the middle of a write has stopped reading already.
+            async with asyncio.timeout(0 if self._writing else self._limits.body_seconds):
+                await response.prepare(self._request)
+                await response.write(answer.body)
+                await response.write_eof()
+        except (ConnectionError, TimeoutError):
+            if transport := self._request.transport:
+                transport.abort()
+        return response

@@ -11,12 +11,16 @@ from aiohttp.http_exceptions import LineTooLong
 from gateway.exchange.answers import Answer, refused
 from gateway.http.client import HttpClient, headers_too_large
 from gateway.protocol.messages import JSON, Message
-from gateway.refusal import INVALID_REQUEST, Refusal, bad_request, unrecordable
+from gateway.refusal import INVALID_REQUEST, Refusal, bad_request, unavailable, unrecordable
 from gateway.registry import Registry
 from gateway.relay import Relay
 from gateway.reports.accept import READERS, accept
 from schemas.errors import Unrecordable
 
+# How long the last answers may take to leave, once the calls have ended.
+FLUSH_SECONDS = 2
+
+_STOPPED = replace(unavailable("gateway.stopped", "the gateway stopped"), decision="pass")
 _LEGACY_SSE_PATHS = ("/sse", "/messages", "/messages/")
 _NO_MESSAGE = Message.bodiless("")
 
@@ -31,20 +35,36 @@ class Listener(web.Server):
     def __call__(self) -> web.RequestHandler:
         return _Connection(self)
 
+    async def shutdown(self, timeout: float | None = None) -> None:
+        """Gives the calls in progress `limits.drain_seconds`, and then answers those left with an error."""
+        calls, clock = self.registry.open_calls, self.registry.clock
+        deadline = clock.monotonic() + self.registry.in_force.snapshot.limits.drain_seconds
+        while any(not call.is_subscription for call in calls) and clock.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        for call in calls:
+            call.interrupt(_STOPPED)
+        await super().shutdown(FLUSH_SECONDS)
+
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         in_force, path = self.registry.in_force, request.rel_url.raw_path
-        client = HttpClient(request, in_force.site, in_force.snapshot.limits)
-        if (route := in_force.site.routes.get(path)) and self.ready and client.method != "OPTIONS":
-            return await client.answer(await Relay(self.registry, route, client).serve(), route)
+        client = HttpClient(request, in_force.site, in_force.snapshot.limits, self.registry.budget)
+        try:
+            if (route := in_force.site.routes.get(path)) and self.ready and client.method != "OPTIONS":
+                return await client.answer(await Relay(self.registry, route, client).serve(), route)
+            return await client.answer(await self._handle_unrouted(client, path))
+        finally:
+            client.hold.close()
+
+    async def _handle_unrouted(self, client: HttpClient, path: str) -> Answer:
         try:
             try:
-                answer = await self._handle_other(client, path)
+                return await self._handle_other(client, path)
             except Refusal as refusal:
                 answer, write = self.refuse_stray(refusal)
-                await (write or asyncio.sleep(0))
+            await (write or asyncio.sleep(0))
         except Unrecordable:
-            answer = refused(unrecordable(), _NO_MESSAGE)
-        return await client.answer(answer)
+            return refused(unrecordable(), _NO_MESSAGE)
+        return answer
 
     async def _handle_other(self, client: HttpClient, path: str) -> Answer:
         site = self.registry.in_force.site
@@ -81,7 +101,7 @@ class _Connection(web.RequestHandler):
         options: dict[str, Any] = dict.fromkeys(
             ("max_field_size", "max_line_size"), self._limits.header_bytes
         )
-        options["access_log"] = None
+        options |= {"access_log": None, "auto_decompress": False}
         super().__init__(listener, loop=asyncio.get_running_loop(), **options)
 
     def handle_error(

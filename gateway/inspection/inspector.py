@@ -22,6 +22,7 @@ from schemas.config import Config
 from schemas.events import STRENGTH, Decision, Findings
 
 MAX_EXCERPT_CHARACTERS = 1000
+MAX_REFUSED_BYTES = 16 * 1024
 MAX_SCANNED_CHARACTERS = 128 * 1024
 
 DeepScan = Callable[[bytes], list[Finding]]
@@ -53,6 +54,7 @@ class Inspection:
     classes: list[str] = field(default_factory=list)
     findings: list[Findings] = field(default_factory=list)
     replacements: Sequence[Replacement] = ()  # what made `wire` from `original`
+    whole_bytes: int = 0  # the message's size, if `stored` is only its beginning
 
     def strengthen(self, decision: Decision, cause: str = "") -> None:
         if STRENGTH[decision] > STRENGTH[self.decision]:
@@ -94,6 +96,14 @@ class Inspector:
             return self.inspect(secret.scrub(raw), {}, kind, RECORD_ONLY)
         except Refusal as refusal:
             raise Refusal(refusal.rule, refusal.reason, status=413, code=INVALID_REQUEST) from None
+
+    def glance(self, request: bytes, token: Secret) -> Inspection:
+        """Inspects the beginning of a refused request, for the record."""
+        inspection = self.for_record(request[: 2 * MAX_REFUSED_BYTES], "arguments", token)
+        if len(request) > 2 * MAX_REFUSED_BYTES:
+            # A value that was cut in two may have been missed, so what lies near the cut is dropped.
+            inspection.stored, inspection.whole_bytes = inspection.stored[:-MAX_REFUSED_BYTES], len(request)
+        return inspection
 
     def inspect(
         self,

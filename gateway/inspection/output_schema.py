@@ -53,7 +53,13 @@ class OutputSchema:
             wire = splice(inspection.original, replacements)
         reason = f"no mask for {', '.join(inspection.classes)} fits the tool's outputSchema"
         output = text_at(inspection.wire, ("result", "structuredContent")).decode(errors="replace")
-        return Refusal("results.schema", reason, for_model=True, attachment=output, decision="redact")
+        return Refusal(
+            "results.schema",
+            reason,
+            for_model=True,
+            attachment=f". The call succeeded, and its masked output is: {output}",
+            decision="redact",
+        )
 
 
 def _output_of(reply: bytes) -> Any:

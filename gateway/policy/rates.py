@@ -24,17 +24,17 @@ class Bucket:
         self._per_second, self._clock = per_second, clock
         self._updated = clock.monotonic()
 
-    def wait(self) -> float:
-        """Seconds until one may be taken."""
+    def wait(self, amount: float = 1) -> float:
+        """Seconds until so much may be taken."""
         now = self._clock.monotonic()
         self._level = min(self._burst, self._level + (now - self._updated) * self._per_second)
         self._updated = now
-        return max(0.0, (1 - self._level) / self._per_second)
+        return max(0.0, (amount - self._level) / self._per_second)
 
-    def take(self) -> bool:
-        if self.wait():
+    def take(self, amount: float = 1) -> bool:
+        if self.wait(amount):
             return False
-        self._level -= 1
+        self._level -= amount
         return True
 
 

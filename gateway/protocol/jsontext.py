@@ -17,6 +17,8 @@ Span = tuple[int, int]
 Edits = dict[Path, bytes]  # the JSON text to put at each path
 
 _ORJSON_DEPTH = 254
+_BLOCK_BYTES = 256 * 1024
+_BACKSLASHES = re.compile(rb"\\*")
 _GAP = re.compile(r"[ \t\r\n,:]*")
 _scan_value = json.JSONDecoder(parse_int=str).raw_decode
 
@@ -27,6 +29,18 @@ class DuplicateKey(ValueError):
 
 class TooDeep(ValueError):
     pass
+
+
+def has_more_values(raw: bytes, limit: int) -> bool:
+    """Whether JSON text holds more values than the limit, found out without building any of them."""
+    count, in_string, start = 0, False, 0
+    while start < len(raw) and len(raw) - start > limit - count >= 0:
+        end = _BACKSLASHES.match(raw, start + _BLOCK_BYTES - 1).end() + 1  # type: ignore[union-attr]
+        pieces = raw[start:end].replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')
+        outside = b"".join(pieces[in_string::2])
+        count += outside.count(b",") + outside.count(b"[") + outside.count(b"{")
+        in_string, start = in_string ^ (len(pieces) % 2 == 0), end
+    return count > limit
 
 
 def parse_strictly(raw: bytes, max_depth: int) -> Any:
@@ -76,17 +90,27 @@ class _Outline(TypedDict, total=False):
 
 
 def parse_outline(raw: bytes) -> Any:
-    """A large reply, with its structured output checked but left as text.
+    """A large reply, with its structured output and the text of its blocks checked but left unparsed.
 
-    Building that would hold the interpreter for 10 ms a megabyte, and take many times its size in memory.
+    Nothing reads those as values. Building them would hold the interpreter for up to 10 ms a megabyte, and
+    take many times their size in memory.
     """
     try:
         reply: Any = msgspec.json.decode(raw, type=_Outline)
+        result = reply.get("result", {})
+        for key in result.keys() - {"structuredContent"}:
+            if key in ("content", "contents"):
+                blocks = msgspec.json.decode(result[key], type=list[dict[str, msgspec.Raw]])
+                result[key] = [_parse_all_but("text", block) for block in blocks]
+            else:
+                result[key] = parse_tolerantly(bytes(result[key]))
     except (ValueError, RecursionError):
         return parse_tolerantly(raw)
-    for key in reply.get("result", {}).keys() - {"structuredContent"}:
-        reply["result"][key] = parse_tolerantly(bytes(reply["result"][key]))
     return reply
+
+
+def _parse_all_but(left: str, members: dict[str, msgspec.Raw]) -> dict[str, Any]:
+    return {key: text if key == left else parse_tolerantly(bytes(text)) for key, text in members.items()}
 
 
 def get(value: Any, *path: str | int) -> Any:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gateway.protocol import jsontext, sse
 from gateway.refusal import INVALID_PARAMS, PARSE_ERROR, bad_request, over_limit
+from schemas.config.limits import Limits
 
 META: Final = "io.modelcontextprotocol/"
 VERSION_KEY: Final = META + "protocolVersion"
@@ -89,12 +90,14 @@ def target_of(method: str, params: dict[str, Any]) -> str:
     return name if isinstance(name, str) else ""
 
 
-def parse(raw: bytes, max_depth: int) -> Message:
+def parse(raw: bytes, limits: Limits) -> Message:
     """Reads one message as far as its id and method, so that any later refusal can name them."""
+    if jsontext.has_more_values(raw, limits.values):
+        raise over_limit("values", limits.values, "the request's count of values", 413)
     try:
-        value = jsontext.parse_strictly(raw, max_depth)
+        value = jsontext.parse_strictly(raw, limits.depth)
     except jsontext.TooDeep:
-        raise over_limit("depth", max_depth, "the request's nesting", 400) from None
+        raise over_limit("depth", limits.depth, "the request's nesting", 400) from None
     except jsontext.DuplicateKey:
         raise bad_request("request.duplicate_key", "an object in the request has a duplicate key") from None
     except ValueError as error:

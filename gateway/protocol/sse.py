@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from io import BytesIO
 
 KEEP_ALIVE = b": keep-alive\n\n"
+MAX_LINES = 100_000  # of one event
 _BOM = b"\xef\xbb\xbf"
 _FIELDS = (b"event", b"id", b"retry")
 
 
 class EventTooLarge(ValueError):
-    pass
+    """Past the framer's limit in bytes, or past MAX_LINES."""
 
 
 @dataclass(slots=True)
@@ -76,7 +77,7 @@ class Framer:
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._size = 0
+        self.size = self._lines = 0  # of the unfinished event
         self._draft = _Draft()
         self._unfinished: list[bytes] = []
         self._after_cr = False
@@ -92,8 +93,9 @@ class Framer:
         self._after_cr = ends_in_cr
         events = []
         for piece in _lines(chunk + b"\n" if ends_in_cr else chunk):
-            self._size += len(piece)
-            if self._size > self._max_bytes:
+            self.size += len(piece)
+            self._lines += piece.endswith((b"\n", b"\r"))
+            if self.size > self._max_bytes or self._lines > MAX_LINES:
                 raise EventTooLarge
             self._unfinished.append(piece)
             if not piece.endswith((b"\n", b"\r")):
@@ -104,7 +106,7 @@ class Framer:
                 line, self._first_line = line.removeprefix(_BOM), False
             if line.startswith((b"\n", b"\r")):
                 events.append(self._draft.finish(line))
-                self._draft, self._size = _Draft(), 0
+                self._draft, self.size, self._lines = _Draft(), 0, 0
             else:
                 self._draft.read(line)
         return events

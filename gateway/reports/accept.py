@@ -6,12 +6,12 @@ from typing import Any
 
 from gateway import threads
 from gateway.exchange.answers import Answer
-from gateway.exchange.authorization import check_suspension
-from gateway.identity.verifier import require_person
+from gateway.protocol.jsontext import has_more_values
 from gateway.protocol.messages import JSON, media_type
-from gateway.refusal import Refusal
+from gateway.refusal import over_limit
 from gateway.registry import Registry
 from gateway.relay import Client
+from gateway.reports.admission import admit
 
 # Each module has `read(body, media_type) -> Iterable[Report]`, and is imported on first use.
 READERS = {"/v1/traces": "gateway.reports.spans", "/v1/launches": "gateway.reports.launches"}
@@ -22,18 +22,21 @@ async def accept(registry: Registry, reader: str, client: Client) -> Answer:
     client.check()
     token = await in_force.verifier.verify(client.headers.get("authorization"), snapshot.audiences)
     principal = token.principal
-    require_person(principal)
-    if not any(principal.agent in route.agents for route in snapshot.config.routes.values()):
-        raise Refusal("agent.denied", f"the agent {principal.agent} is not named by any route", status=403)
-    check_suspension(principal, registry.control.get)
-    body, content_type = await client.read(None), media_type(client.headers.get("content-type", ""))
+    admit(registry, token)
+    client.hold.person = principal.owner
+    body, content_type = (
+        await client.read(None, "report_bytes"),
+        media_type(client.headers.get("content-type", "")),
+    )
+    if content_type == JSON and has_more_values(body, snapshot.limits.values):
+        raise over_limit("values", snapshot.limits.values, "the report's count of values", 413)
 
     def read() -> list[Any]:
         reports = importlib.import_module(reader).read(body, content_type)
         return [report.masked(snapshot.inspector, principal.fields, token.secret) for report in reports]
 
     # Never inline, since the first report imports its reader.
-    events = await threads.run(max(len(body), threads.LARGE_BYTES), read)
+    events = await threads.run(principal.owner, max(len(body), threads.MEDIUM_BYTES), read)
     await asyncio.gather(*(in_force.recorder.event(*event) for event in events))
     if content_type == JSON:
         return Answer(200, b"{}", {"Content-Type": JSON})

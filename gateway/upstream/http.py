@@ -1,15 +1,20 @@
 """The Streamable HTTP transport."""
 
+import asyncio
+import math
 import re
-import zlib
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 
 from yarl import URL
 
+from gateway import threads
+from gateway.policy.rates import Bucket
 from gateway.protocol import sse
+from gateway.protocol.encoding import Take, Undecodable, decoded
 from gateway.protocol.messages import EVENT_STREAM, JSON, QUIET, Frame, media_type
-from gateway.refusal import Refusal, over_limit, upstream_fault
+from gateway.refusal import Refusal, over_limit, too_slow, upstream_fault
 from gateway.upstream.connections import Connections, Response
 from gateway.upstream.transport import Outgoing
 from infra.http import same_origin
@@ -19,17 +24,16 @@ from schemas.config.limits import Limits
 from schemas.config.routes import Route
 
 QUIET_SECONDS = 15
-INFLATED_BYTES = 64 * 1024  # how much is decompressed at a time
+FRAMED_BYTES = 4096
 
 _BOM = b"\xef\xbb\xbf"
 _SESSION_ID = re.compile(r"[\x20-\x7e]*")
-_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class HttpTransport:
     def __init__(self, route: Route, limits: Limits, clock: Clock) -> None:
         self._url, self._idle_seconds = URL(route.upstream), route.timeouts.idle
-        self._limit, self._clock = limits.body_bytes, clock
+        self._limits, self._clock = limits, clock
         tls = client_context(route.tls) if route.tls else None
         self._connections = Connections(self._url, tls, route.timeouts.connect, limits.header_bytes)
 
@@ -39,7 +43,7 @@ class HttpTransport:
             method, headers = "POST", {**headers, "Content-Type": JSON}
         for _ in range(2):
             response = await self._connections.request(method, url, headers, outgoing.body)
-            reply = HttpReply(response, outgoing, self._idle_seconds, self._limit, self._clock)
+            reply = HttpReply(response, outgoing, self._idle_seconds, self._limits, self._clock)
             try:
                 await reply.read_head()
             except BaseException:
@@ -66,13 +70,14 @@ class HttpReply:
     headers: Mapping[str, str]
     streamed: bool
 
-    def __init__(self, response: Response, outgoing: Outgoing, idle: float, limit: int, clock: Clock) -> None:
-        self._response, self._endless, self._limit, self._clock = response, outgoing.endless, limit, clock
+    def __init__(
+        self, response: Response, outgoing: Outgoing, idle: float, limits: Limits, clock: Clock
+    ) -> None:
+        self._response, self._outgoing, self._limits, self._clock = response, outgoing, limits, clock
         self._heard = clock.monotonic()
         self._idle_seconds, self._deadline = idle, self._heard + outgoing.seconds
-        self._inflater: zlib._Decompress | None = None
-        self._framer: sse.Framer | None = None
-        self._events: Iterator[sse.Event] = iter(())
+        self._take_decoded: Take = response.take
+        self._unframed = b""
         self._ended = False
 
     async def read_head(self) -> None:
@@ -84,13 +89,17 @@ class HttpReply:
             self.status == 200 and media_type(self.headers.get("content-type", "")) == EVENT_STREAM
         )
         if self.streamed:
-            self._framer = sse.Framer(self._limit)
-            if self._endless:
-                self._idle_seconds = self._deadline = float("inf")
-        if (encoding := self.headers.get("content-encoding", "identity").lower()) in ("gzip", "deflate"):
-            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-        elif encoding != "identity":
-            raise upstream_fault("invalid", "the upstream used a Content-Encoding that was not offered")
+            burst = self._limits.stream_events
+            self._allowance = Bucket(burst, burst / 10, self._clock)
+            self._framer, self._events = sse.Framer(self._limits.body_bytes), deque[sse.Event]()
+            if self._outgoing.endless:
+                self._idle_seconds = self._deadline = math.inf
+        try:
+            self._take_decoded = decoded(response.take, self.headers.get("content-encoding", "identity"))
+        except Undecodable:
+            raise upstream_fault(
+                "invalid", "the upstream used a Content-Encoding that was not offered"
+            ) from None
         if not _SESSION_ID.fullmatch(self.headers.get("mcp-session-id", "")):
             raise upstream_fault("invalid", "the upstream's Mcp-Session-Id is not printable ASCII")
 
@@ -99,67 +108,76 @@ class HttpReply:
         return self._response.complete
 
     async def read(self) -> Frame | None:
-        if self._framer:
-            return await self._read_event(self._framer)
+        if self.streamed:
+            return await self._read_event()
         if self._ended:
             return None
         chunks, size, self._ended = [], 0, True
         while (chunk := self._take()) or not self._response.complete:
             if not chunk:
                 await self._wait()
-            elif (size := size + len(chunk)) > self._limit:
+                continue
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > self._limits.body_bytes:
                 raise self._too_large()
-            else:
-                chunks.append(chunk)
-        return Frame(b"".join(chunks).removeprefix(_BOM), status=self.status)
+            await self._outgoing.hold.cover(size)
+        body = await asyncio.to_thread(b"".join, chunks) if size > threads.LARGE_BYTES else b"".join(chunks)
+        return Frame(body.removeprefix(_BOM), status=self.status)
 
-    async def _read_event(self, framer: sse.Framer) -> Frame | None:
+    async def _read_event(self) -> Frame | None:
         quiet_until = self._clock.monotonic() + QUIET_SECONDS
-        while (event := next(self._events, None)) is None:
-            if chunk := self._take():
-                try:
-                    self._events = iter(framer.feed(chunk))
-                except sse.EventTooLarge:
-                    raise self._too_large() from None
+        while not self._events:
+            if chunk := self._unframed or self._take():
+                await self._frame(chunk)
             elif self._response.complete:
                 return None
             elif self._clock.monotonic() >= quiet_until:
                 return QUIET
             else:
                 await self._wait(quiet_until)
+        event = self._events.popleft()
+        if not self._allowance.take():
+            raise over_limit(
+                "stream_events", self._limits.stream_events, "the upstream's burst of events", 502
+            )
+        if self._events:
+            await asyncio.sleep(0)  # other calls get a turn between two events
         if event.fields.get(b"event") == b"endpoint":
             reason = "the upstream speaks the HTTP+SSE transport of 2024-11-05, which is not served"
             raise upstream_fault("invalid", reason, rule="version.http_sse")
         return Frame(event.data if event.is_message else b"", event)
 
+    async def _frame(self, chunk: bytes) -> None:
+        """Lines are slow to frame, so a chunk full of them is taken a little at a time."""
+        if len(chunk) > FRAMED_BYTES and chunk.count(b"\n") + chunk.count(b"\r") > FRAMED_BYTES // 16:
+            await asyncio.sleep(0)
+            chunk, self._unframed = chunk[:FRAMED_BYTES], chunk[FRAMED_BYTES:]
+        else:
+            self._unframed = b""
+        try:
+            self._events += self._framer.feed(chunk)
+        except sse.EventTooLarge:
+            raise self._too_large() from None
+        await self._outgoing.hold.cover(self._framer.size + sum(len(event.raw) for event in self._events))
+
     def _take(self) -> bytes:
-        """The next piece of the body that has arrived, decompressed; or nothing."""
-        chunk = self._inflate(self._inflater) if self._inflater else self._response.take()
+        try:
+            chunk = self._take_decoded()
+        except Undecodable:
+            raise upstream_fault("invalid", "the upstream's reply cannot be decoded") from None
         if chunk:
             self._heard = self._clock.monotonic()
         return chunk
 
-    def _inflate(self, inflater: "zlib._Decompress") -> bytes:
-        try:
-            while True:
-                packed = inflater.unused_data or inflater.unconsumed_tail or self._response.take()
-                if inflater.eof and packed:  # gzip allows one member after another
-                    inflater = self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-                if (chunk := inflater.decompress(packed, INFLATED_BYTES)) or not packed:
-                    return chunk
-        except zlib.error:
-            raise upstream_fault("invalid", "the upstream's reply cannot be decoded") from None
-
-    async def _wait(self, until: float = float("inf")) -> None:
+    async def _wait(self, until: float = math.inf) -> None:
         now, idle_until = self._clock.monotonic(), self._heard + self._idle_seconds
         if now >= min(idle_until, self._deadline):
-            name = "idle" if idle_until < self._deadline else "total"
-            reason = f"the upstream did not answer in time (timeouts.{name})"
-            raise upstream_fault("timeout", reason, status=504)
+            raise too_slow("idle" if idle_until < self._deadline else "total")
         await self._response.wait(min(idle_until, self._deadline, until) - now)
 
     def _too_large(self) -> Refusal:
-        return over_limit("body_bytes", self._limit, "the size of the upstream's message", 502)
+        what = f"the upstream's message, in bytes{f' or past {sse.MAX_LINES} lines' * self.streamed},"
+        return over_limit("body_bytes", self._limits.body_bytes, what, 502)
 
     def close(self, answered: bool) -> None:
         """Only a connection that carried the call's own reply is trusted with another call."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.metadata import version as package_version
 from typing import Any
 
@@ -10,6 +9,7 @@ import orjson
 from msgspec import structs
 
 from gateway import threads
+from gateway.budget import Budget, Hold
 from gateway.exchange.received import Received, listed, receive
 from gateway.identity.verifier import Token
 from gateway.protocol.jsontext import get
@@ -52,9 +52,15 @@ class Server:
 class OwnSession:
     """Requests that the gateway makes of a server on its own account."""
 
-    def __init__(self, server: Server, headers: Mapping[str, str], caller: Token | None = None) -> None:
+    def __init__(
+        self,
+        server: Server,
+        headers: Mapping[str, str],
+        caller: Token | None = None,
+        hold: Hold | None = None,
+    ) -> None:
         self.headers = dict(headers)  # the version and the session, in lower case
-        self._server, self._caller = server, caller
+        self._server, self._caller, self._hold = server, caller, hold or Hold(Budget(), server.limits)
 
     async def ask(self, method: str, params: dict[str, Any]) -> Received:
         """The server's reply. If it opens a session, later requests are made in it."""
@@ -65,14 +71,19 @@ class OwnSession:
             if session := reply.headers.get("mcp-session-id"):
                 self.headers["mcp-session-id"] = session
             while frame := await reply.read():
-                with suppress(UpstreamFault):  # as clients do, skip what cannot be read
-                    last = (
-                        await threads.run(len(frame.data), receive, frame.data, asked, credential.secret)
-                    )[-1]
-                    if answered := last.answers or ("error" in last.value and not frame.event):
-                        return last
+                self._hold.keep_result()
+                work = (receive, frame.data, asked, credential.secret, self._server.limits)
+                try:
+                    last = (await threads.run(self._hold.person, len(frame.data), *work))[-1]
+                except UpstreamFault as fault:
+                    if fault.rule.startswith("limit."):
+                        raise
+                    continue  # as clients do, skip what cannot be read
+                if answered := last.answers or ("error" in last.value and not frame.event):
+                    return last
         finally:
             reply.close(answered)
+            self._hold.settle()
         reason = f"the upstream answered {method} with {reply.status} and no JSON-RPC reply"
         raise upstream_fault("invalid", reason)
 
@@ -113,5 +124,9 @@ class OwnSession:
         envelope = {"jsonrpc": "2.0", "method": message.method, "params": params}
         body = orjson.dumps(envelope | ({"id": message.id} if message.id else {}))
         return Outgoing(
-            message.method, b"" if message.method == END_SESSION else body, headers, OWN_REQUEST_SECONDS
+            message.method,
+            b"" if message.method == END_SESSION else body,
+            headers,
+            OWN_REQUEST_SECONDS,
+            self._hold,
         )

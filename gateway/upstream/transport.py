@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from gateway.budget import Hold
 from gateway.protocol.messages import Frame
 
 
@@ -15,6 +16,7 @@ class Outgoing(Struct, frozen=True):
     body: bytes
     headers: Mapping[str, str]
     seconds: float  # how long the whole reply may take
+    hold: Hold  # which pays for the reply while it is read
     endless: bool = False  # a subscription: once its stream has begun, it has no time limit
 
 

@@ -6,7 +6,7 @@
 import subprocess
 import sys
 
-ALL = [["gateway"], ["pipeline"], ["store", "sink"], ["store", "growth"], ["detection.speed"]]
+ALL = [["gateway"], ["hostile"], ["pipeline"], ["store", "sink"], ["store", "growth"], ["detection.speed"]]
 
 for name, *arguments in [sys.argv[1:]] if sys.argv[1:] else ALL:
     if name.startswith("-"):

@@ -96,7 +96,7 @@ def test_a_quarantine_ends_a_call_in_progress_and_a_stop_says_why_it_ended_one(t
             await stream.write(event("notifications/progress", progressToken=1, progress=1))
             await asyncio.sleep(0.1)
 
-    stack = Stack(tmp_path, routes=routes(upstream))
+    stack = Stack(tmp_path, routes=routes(upstream), limits={"drain_seconds": 0.1})
     upstream.answers["a"] = upstream.answers["b"] = chatty
     with stack.running("gateway") as process:
         with connect(*stack.request("tools/call", {"name": "a"})) as stream:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+from gateway.budget import Hold
 from gateway.protocol import sse
 from gateway.protocol.messages import Frame
 from gateway.registry import Registry
@@ -33,6 +34,7 @@ class Conversation:
         """Each reply is a body, or a list of events' data. Those of the gateway's own requests come first."""
         _, _, body, headers, _ = self.stack.request(method, params, id=1, **options)
         self._replies, client = list(replies), _Client(self.transcript, body, headers)
+        client.hold = Hold(self.registry.budget, self.registry.in_force.snapshot.limits)
         answer = await Relay(self.registry, "crm", client).serve()
         await client.stream({}, answer.body)
         return answer
