@@ -65,17 +65,21 @@ class Gateway:
         """Once a second: refreshes issuers' keys, reviews the open calls, and records what is pending."""
         registry = self._registry
         while True:
-            for issuer in registry.in_force.verifier.issuers:
-                issuer.refresh_if_due()
+            self._review()
             await asyncio.sleep(TICK_SECONDS)
-            metrics.OPEN_CALLS.set((), len(registry.open_calls))
-            metrics.BUFFERED_BYTES.set((), registry.budget.used)
-            for call in registry.open_calls:
-                call.review()
             with suppress(Unrecordable):  # tried again at the next tick
                 await registry.strangers.record_counts(registry.in_force.recorder)
                 if not self.listener.ready:
                     await self.activate(registry.in_force)
+
+    def _review(self) -> None:
+        registry = self._registry
+        for issuer in registry.in_force.verifier.issuers:
+            issuer.refresh_if_due()
+        for call in registry.open_calls:
+            call.review()
+        metrics.OPEN_CALLS.set((), len(registry.open_calls))
+        metrics.BUFFERED_BYTES.set((), registry.budget.used)
 
 
 @asynccontextmanager

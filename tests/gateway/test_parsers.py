@@ -179,11 +179,13 @@ def test_actions_merge_tool_over_agent_over_defaults_and_class_over_group():
         b'[{"id": 1, "error": {"code": 1}}]',
     ],
 )
-def test_an_outline_is_the_reply_but_for_its_structured_output(raw):
+def test_an_outline_is_the_reply_but_for_its_output(raw):
     outline, whole = jsontext.parse_outline(raw), jsontext.parse_tolerantly(raw)
     for reply in (outline, whole):
         if jsontext.get(reply, "result", "structuredContent") is not None:
             reply["result"]["structuredContent"] = "present"
+    for block in jsontext.get(outline, "result", "content") or ():
+        block["text"] = json.loads(bytes(block["text"]))
     assert outline == whole
 
 
