@@ -5,6 +5,8 @@ Start at `relay.py`, which takes one call through the six decisions and does all
     http/        the listener: takes requests from aiohttp, and writes the answers
     exchange/    the decisions themselves, as functions from one value to the next, with no I/O
     upstream/    reaches a server: transports and credentials
+    connections/ each person's own account at a server
+    pages/       where people connect accounts and decide on calls
     catalogue/   tool definitions, and which of them agents get
     audit/       numbers and writes the events
     inspection/  what a message holds, and its masked forms: for the reader and for the record

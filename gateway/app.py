@@ -20,6 +20,7 @@ from infra.http import listening, raise_file_limit
 from infra.keys import Keys
 from infra.log import open_log
 from infra.reloading import reloading
+from infra.tasks import run_together
 from infra.tls import server_context
 from schemas.clock import Clock
 from schemas.config import Config
@@ -98,7 +99,9 @@ async def running(
         gateway = Gateway(registry, log)
         with suppress(Unrecordable):
             await gateway.activate(registry.in_force)
-        upkeep = asyncio.create_task(gateway.keep_up())
+        upkeep = asyncio.create_task(
+            run_together(gateway.keep_up(), registry.shared.watch(), registry.rates.give_back())
+        )
         runner = web.ServerRunner(gateway.listener)
         tls = server_context(config.tls) if config.tls else None
         try:
@@ -113,6 +116,7 @@ async def running(
                 await registry.strangers.record_counts(registry.in_force.recorder)
             for server in registry.in_force.servers.values():
                 server.transport.close()
+            await registry.shared.state.aclose()
 
 
 def tune_process() -> None:

@@ -5,7 +5,7 @@ Each snapshot is reconciled with it, so a reload keeps whatever it does not chan
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gateway.audit.recorder import Recorder
@@ -14,15 +14,19 @@ from gateway.budget import Budget, OpenCalls
 from gateway.catalogue.definitions import DefinitionCache
 from gateway.catalogue.imitation import Imitations
 from gateway.catalogue.pins import Catalogue, Sightings
+from gateway.connections.credentials import PersonalCredentials
+from gateway.connections.records import Connections
 from gateway.http.site import Site
 from gateway.identity.verifier import Verifier, verifier_of
 from gateway.inspection.inspector import DeepScan
 from gateway.policy.rates import RateLimiter
 from gateway.policy.snapshot import Snapshot
+from gateway.shared import Shared
 from gateway.upstream.credentials import signer_of
 from gateway.upstream.server import Server
 from infra.control import ControlState
 from infra.keys import Keys
+from infra.state import State
 from schemas.clock import Clock
 from schemas.config import Config
 from schemas.config.base import ClientTls
@@ -46,18 +50,24 @@ class InForce:
     catalogues: Mapping[str, Catalogue]
     deep: DeepScan | None
     kept: Mapping[str, tuple[object, Any]]  # each live thing by name, with the settings that it was made from
+    shared: Shared
+
+    @cached_property
+    def connections(self) -> Connections:
+        return Connections(self.snapshot.config, self.shared, self.recorder)
 
 
 class Registry:
     def __init__(self, config: Config, keys: Keys, control: ControlState, log: Log, clock: Clock) -> None:
         self.control, self.clock = control, clock
-        self.rates = RateLimiter(clock)
+        self.shared = Shared(State(config, clock), lambda: self.in_force.snapshot.sealer, clock)
+        self.rates = RateLimiter(clock, self.shared if config.workers > 1 or config.state else None)
         self.strangers = Strangers(config.workers, clock)
         self.open_calls: OpenCalls[Relay] = OpenCalls()  # those with a verified token
         self.budget = Budget()
         self._keys, self._log = keys, log
         self._definitions = DefinitionCache(control)
-        self.in_force = self.reconcile(config, None)
+        self.in_force: InForce = self.reconcile(config, None)
 
     def reconcile(self, config: Config, previous: InForce | None) -> InForce:
         """Makes a configuration ready, reusing what it shares with the previous one. It may block."""
@@ -82,8 +92,15 @@ class Registry:
                 _files(route.tls),
                 signer and signer.key_set,
             )
+            personal = (
+                PersonalCredentials(name, route, lambda: self.in_force.connections)
+                if route.connects
+                else None
+            )
             servers[name] = keep(
-                f"server {name}", settings, partial(Server.of, route, config.limits, signer, self.clock)
+                f"server {name}",
+                settings,
+                partial(Server.of, route, config.limits, signer, self.clock, personal),
             )
             sightings = keep(f"sightings {name}", identity, partial(Sightings, self.clock))
             catalogues[name] = Catalogue(
@@ -92,7 +109,9 @@ class Registry:
         waits_for_deep = any(route.wait_for_deep for route in config.routes.values())
         deep = keep("deep", config.deep, partial(_deep_scan, config)) if waits_for_deep else None
         verifier = verifier_of(config, self._keys, self.clock, previous.verifier if previous else None)
-        return InForce(snapshot, Site(config, signer), recorder, verifier, servers, catalogues, deep, kept)
+        return InForce(
+            snapshot, Site(config, signer), recorder, verifier, servers, catalogues, deep, kept, self.shared
+        )
 
     def install(self, ready: InForce) -> None:
         """Puts it in force. Calls in progress keep the servers that they are talking to."""

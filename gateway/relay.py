@@ -10,10 +10,11 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import structs
 
-from gateway import threads
+from gateway import links, threads
 from gateway.audit.call import CallRecord
 from gateway.budget import Hold
 from gateway.catalogue.definitions import NO_TOOL, Definition, KnownTool
+from gateway.connections import stand_by
 from gateway.exchange import arguments, authorization, version
 from gateway.exchange.answers import Answer, refused
 from gateway.exchange.received import receive
@@ -24,11 +25,20 @@ from gateway.identity.verifier import Token
 from gateway.inspection import handles
 from gateway.protocol import messages, sse
 from gateway.protocol.messages import END_SESSION, EVENT_STREAM, JSON, QUIET, STREAM, Frame, Message
-from gateway.refusal import INTERNAL_ERROR, Refusal, UpstreamFault, too_slow, unrecordable, upstream_fault
+from gateway.refusal import (
+    INTERNAL_ERROR,
+    Refusal,
+    UpstreamFault,
+    too_slow,
+    unavailable,
+    unrecordable,
+    upstream_fault,
+)
 from gateway.registry import Registry
 from gateway.upstream.credentials import Issued
 from gateway.upstream.server import OwnSession
 from gateway.upstream.transport import Outgoing, Reply
+from infra.state import StateUnavailable
 from schemas.errors import Unrecordable
 
 logger = logging.getLogger(__name__)
@@ -71,6 +81,8 @@ class Relay:
         self._token: Token | None = None
         self._modern = True
         self._tool = ""
+        self._caller: Caller | None = None
+        self._rounds = 0  # that its client has waited for a person
         self._cleared: Cleared | None = None
         self._headers: dict[str, str] = {}  # of the server's reply, as the caller gets them
 
@@ -86,6 +98,9 @@ class Relay:
             refusal = replace(raised)  # a copy has no traceback, which would keep this frame and its messages
         except Unrecordable:
             refusal = unrecordable()
+        except StateUnavailable as error:
+            logger.warning("%s", error)
+            refusal = unavailable("state.unavailable", "this call needs the shared state, which is away")
         except asyncio.CancelledError:
             if not (self._interruption and self._task and self._task.uncancel() == 0):
                 self._abandon()
@@ -98,7 +113,12 @@ class Relay:
             )
         finally:
             self._registry.open_calls.discard(self)
-        return await asyncio.shield(self._refuse(refusal))
+        answer, refusal = await asyncio.shield(self._refuse(refusal))
+        return (
+            await self._link(refusal, self._caller)
+            if isinstance(refusal, links.Link) and self._caller
+            else answer
+        )
 
     async def _decide(self) -> Answer:
         record, route = self._record, self._route
@@ -111,10 +131,16 @@ class Relay:
         record.step = "identity"
         if isinstance(token, Refusal):
             raise replace(token)
-        caller = authorization.identify(route, token)
+        self._caller = caller = authorization.identify(route, token)
 
         record.step = "authorization"
-        call = self._authorize(request, caller)
+        if route.connects and request.message.target == stand_by.CONNECT_TOOL:
+            return await self._connect(request, caller)
+        call = await self._authorize(request, caller)
+        if route.connects:
+            server = self._in_force.servers[route.name]
+            await server.credentials.issue(token)
+            call = await stand_by.with_real_session(call, server, self._registry.shared)
         tool = await self._find_tool(call) if self._tool else NO_TOOL
 
         record.step = "arguments"
@@ -167,9 +193,12 @@ class Relay:
             registry.open_calls.add(self, client.hold.person, limits.open_calls)
         request = version.check(self._route.settings, self._message, client.headers)
         self._modern = request.modern
+        if "requestState" in self._message.params:
+            request, self._rounds = links.resume(request)
+            self._message = request.message
         return request
 
-    def _authorize(self, request: Request, caller: Caller) -> Authorized:
+    async def _authorize(self, request: Request, caller: Caller) -> Authorized:
         route, message, principal = self._route, request.message, caller.token.principal
         opened = authorization.open_handles(route, request, caller)
         self._tool = opened.tool
@@ -178,8 +207,26 @@ class Relay:
         call = authorization.authorize(route, request, caller, opened, self._registry.control.get)
         self._record.note_grant(call.permit)
         if call.permit.rate_limits and message.target:
-            self._registry.rates.admit(call.permit.rate_limits, principal, opened.tool or message.target)
+            await self._registry.rates.admit(
+                call.permit.rate_limits, principal, opened.tool or message.target
+            )
+        if message.method == "initialize" and route.may_link:
+            await links.note_greeting(self._registry.shared, principal, message)
         return call
+
+    async def _connect(self, request: Request, caller: Caller) -> Answer:
+        """Serves the tool that gives a link, to any agent that may list the server's tools."""
+        listing = structs.replace(request.message, method="tools/list", target="")
+        await self._authorize(structs.replace(request, message=listing), caller)
+        await self._in_force.servers[self._route.name].credentials.issue(caller.token)
+        self._record.note_request(self._message, request.headers, "", pinned=False)
+        await self._record.close("ok", 200, {"decision": "pass", "reason": "the account is connected"})
+        return stand_by.connected(self._message, self._modern)
+
+    async def _link(self, link: links.Link, caller: Caller) -> Answer:
+        asked, principal = (link, self._message, self._modern), caller.token.principal
+        answer = stand_by.answer(*asked, caller)
+        return answer or await links.answer(*asked, self._rounds, principal, self._registry.shared)
 
     async def _find_tool(self, call: Authorized, refresh: bool = False) -> KnownTool:
         catalogue, scope = self._in_force.catalogues[call.route.name], call.caller.scope
@@ -321,7 +368,8 @@ class Relay:
                 "cancelled", 499, {"decision": "pass", "reason": "the caller disconnected", **first}
             )
 
-    async def _refuse(self, refusal: Refusal) -> Answer:
+    async def _refuse(self, refusal: Refusal) -> tuple[Answer, Refusal]:
+        """Records the refusal. Gives its answer, and the refusal as it was masked."""
         record, message, streaming = self._record, self._message, self._client.streaming
         if self._token and message.raw and not record.begun and not refusal.withheld:
             with suppress(Refusal):
@@ -336,5 +384,5 @@ class Relay:
             refusal = unrecordable()
         answer = refused(refusal, message, self._modern)
         if streaming:
-            return Answer(200, sse.message(answer.body) if message.expects_reply else b"", {})
-        return structs.replace(answer, headers={**self._headers, **answer.headers})
+            return Answer(200, sse.message(answer.body) if message.expects_reply else b"", {}), refusal
+        return structs.replace(answer, headers={**self._headers, **answer.headers}), refusal

@@ -21,6 +21,14 @@ BACKLOG = 4096
 MAX_FILES = 65536
 
 
+class Problem(Exception):
+    """Becomes an error page."""
+
+    def __init__(self, status: int, title: str, detail: str = "") -> None:
+        super().__init__(title)
+        self.status, self.title, self.detail = status, title, detail
+
+
 @asynccontextmanager
 async def listening(
     runner: web.BaseRunner, address: str, tls: ssl.SSLContext | None = None, *, share_port: bool = False

@@ -60,6 +60,8 @@ RULES: Final[dict[str, tuple[Severity, str]]] = {
     "tool.*": ("medium", "A tool was refused"),
     "resource.*": ("medium", "A resource was refused"),
     "prompt.*": ("medium", "A prompt was refused"),
+    "connection.*": ("informational", "A call needed a person's own account"),
+    "state.*": ("high", "A call was refused because the shared state is away"),
     "scope.*": ("low", "A token lacked a scope"),
     "group.*": ("medium", "A person lacked a group"),
     "role.*": ("medium", "A person lacked a role"),

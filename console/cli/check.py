@@ -7,7 +7,7 @@ from gateway.identity.issuers import IssuerKeys
 from gateway.policy.snapshot import policy_text, policy_version
 from infra.tls import client_context, server_context
 from schemas.config import Config
-from schemas.config.checks import labels_by_tool
+from schemas.config.checks import has_rate_limits, labels_by_tool
 from schemas.config.routes import Route
 
 MAX_NAMES_SHOWN = 20
@@ -39,6 +39,12 @@ def check(here: Installation, schema: bool) -> None:
         )
         if unlabelled := _unlabelled(route):
             click.echo(printable(f"    tools with no trifecta labels: {_some(unlabelled)}"))
+    if config.kafka and not config.state and has_rate_limits(config):
+        warn("note: with no `state.url`, rate limits count for each machine")
+    if any(it.connects for it in config.routes.values()) and not (
+        config.console.oidc or config.development_tokens
+    ):
+        warn("note: with no `console.oidc`, nobody can sign in to connect an account")
     if config.development_tokens:
         warn("note: development tokens are accepted; turn them off once an issuer is set up")
     elif not config.issuers:

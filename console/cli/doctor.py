@@ -1,6 +1,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable
+from contextlib import aclosing
 from pathlib import Path
 
 import click
@@ -8,9 +9,13 @@ import click
 from console.cli.base import Installation, command
 from console.output import printable
 from console.services.survey import survey
+from gateway.connections.discovery import NoOAuth, discover
+from gateway.connections.records import settings_of
+from gateway.identity.fetch import FetchError
 from gateway.identity.issuers import IssuerKeys, offers_pkce
 from gateway.protocol.revisions import MODERN
 from gateway.refusal import UpstreamFault
+from infra.state import State
 from infra.store import open_store
 from schemas.config import Config
 from schemas.config.identity import Issuer
@@ -24,7 +29,7 @@ PROBE_SECONDS = 30
 
 @command()
 async def doctor(here: Installation) -> None:
-    """Probe the issuers, the upstreams, Kafka and ClickHouse, and say what to fix.
+    """Probe the issuers, the upstreams, the shared state, Kafka and ClickHouse, and say what to fix.
 
     $ customs doctor -c customs.yaml
     """
@@ -32,6 +37,11 @@ async def doctor(here: Installation) -> None:
     probes = {f"issuer {issuer.issuer}": _issuer(issuer) for issuer in config.issuers}
     probes |= {f"route {name}": _upstream(route) for name, route in config.routes.items()}
     probes["data directory"] = _folder(config.data_dir)
+    if config.state or State(config).exists:
+        probes["shared state"] = _state(config)
+    probes |= {
+        f"provider of {name}": _provider(config, name) for name, it in config.routes.items() if it.connects
+    }
     if config.kafka:
         probes["Kafka"] = _kafka(config.kafka)
     if config.clickhouse:
@@ -59,7 +69,7 @@ async def _issuer(settings: Issuer) -> str:
     await issuer.refresh()
     if issuer.problem:
         raise CustomsError(f"{issuer.problem}. Check `issuer`, or give `jwks_url`")
-    if issuer.metadata and not offers_pkce(issuer.metadata):
+    if issuer.metadata and not offers_pkce(issuer.metadata, settings.preset):
         raise CustomsError("its metadata lacks PKCE S256, so MCP clients and the console will not sign in")
     return f"{len({key.key_id for key in issuer.keys})} signing keys"
 
@@ -78,6 +88,29 @@ async def _upstream(route: Route) -> str:
     unmatched = [glob for glob in granted if not any(map(Globs.of([glob]).__contains__, names))]
     note = f"; no tool matches the grant of {', '.join(unmatched)}" if unmatched else ""
     return f"revision {found.version}, {len(names)} tools{note}"
+
+
+async def _state(config: Config) -> str:
+    async with aclosing(State(config)) as state:
+        await state.put("doctor", b"ok", PROBE_SECONDS)
+    return f"{'PostgreSQL' if config.state else 'SQLite'} can be written to"
+
+
+async def _provider(config: Config, route: str) -> str:
+    settings = settings_of(config.routes[route])
+    try:
+        if settings and not settings.takes_key:
+            provider = (await discover(config, route)).provider
+            if not (provider.client_id or provider.registration_endpoint):
+                raise CustomsError(
+                    f"{provider.issuer} registers no clients; give the credential a `client_id`"
+                )
+            return f"{provider.issuer}, with the redirect URI {config.base_url}/me/callback/{route}"
+    except NoOAuth:
+        pass
+    except (FetchError, ValueError) as error:
+        raise CustomsError(str(error)) from None
+    return "none; people paste a key"
 
 
 async def _folder(path: Path) -> str:

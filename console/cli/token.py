@@ -11,6 +11,7 @@ from console.cli.base import Installation, command
 from console.cli.options import entitlement_options
 from console.output import cell
 from console.parsing import choose
+from console.services.shared import sharing
 from gateway.identity import development
 from gateway.identity.issuers import names_of
 from gateway.identity.principal import Principal, resolve
@@ -31,6 +32,7 @@ from schemas.errors import ConfigError, CustomsError
 @click.option("--agent", help="Its agent. Needed if the route names several.")
 @entitlement_options
 @click.option("--hours", type=click.FloatRange(0, 24 * 366), default=8, show_default=True, help="Its life.")
+@click.option("--sign-in", is_flag=True, help="Print a one-time link to that person's own pages instead.")
 async def token(
     here: Installation, given: str | None, route: str | None, agent: str | None, hours: float, **held: Any
 ) -> None:
@@ -40,6 +42,7 @@ async def token(
 
     $ customs token --route crm --agent support-bot --person dev
     $ customs token --route crm -
+    $ customs token --sign-in --person dev
     """
     config = here.config
     if given:
@@ -51,6 +54,12 @@ async def token(
         raise ConfigError(
             f"{here.path}: add `development_tokens: true` to mint tokens that the gateway accepts"
         )
+    if held.pop("sign_in"):
+        from gateway.pages.sessions import new_link
+
+        async with sharing(config) as shared:
+            click.echo(await new_link(config, shared, held["person"], held["groups"]))
+        return
     route = choose("route", route, config.routes)
     agent = agent or choose("agent", None, config.routes[route].agents)
     person, held["scope"] = held.pop("person"), " ".join(held.pop("scopes"))

@@ -74,7 +74,7 @@ class Erasure:
     """The removal of a person's bodies, or of some calls': `preview`, then `announce`, then `carry_out`."""
 
     def __init__(self, config: Config, person: str | None, calls: Sequence[str]) -> None:
-        self._config, self._person, self._calls = config, person, calls
+        self._config, self.person, self._calls = config, person, calls
         subject: dict[str, Any] = {"person": person} if person else {"calls": calls}
         signer, self._rules = Signer(Keys(config).ring("checkpoint")[0]), Erasures()
         self._signed = signer.sign("erasure", time=events.now(), **subject)
@@ -83,7 +83,7 @@ class Erasure:
     def preview(self, store: Store) -> tuple[int, int, list[Row]]:
         """How many bodies and calls it covers, and the latest of those calls. Raises if it names nothing."""
         newest_checkpoints(store, own_trust(self._config))  # the rule must be signed by the store's own key
-        person, calls = self._person, self._calls
+        person, calls = self.person, self._calls
         query = "SELECT DISTINCT call_id FROM records WHERE call_id IN {calls:Array(String)}"
         for call in sorted({*calls} - {row["call_id"] for row in store.query(query, {"calls": calls})}):
             raise CustomsError(f"no call has the id {call}, so nothing was erased")
@@ -102,7 +102,7 @@ class Erasure:
     async def announce(self, bodies: int) -> str:
         """Puts the rule on record, and returns its event's id."""
         async with reviewing(self._config) as review:
-            return await review.erase(self._person or "", self._signed, bodies=bodies, by=getpass.getuser())
+            return await review.erase(self.person or "", self._signed, bodies=bodies, by=getpass.getuser())
 
     def carry_out(self, store: Store, event_id: str) -> None:
         """Returns once no part of the store holds the bodies."""

@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from console.output import cell, printable
 from console.parsing import parse_time
 from console.web.sessions import Session
+from infra.http import Problem as Problem
 
 SESSION: Final = web.RequestKey("session", Session)
 
@@ -22,14 +23,6 @@ MAX_INDENT: Final = 16
 _MARKER: Final = re.compile(r"(\[CUSTOMS-[A-Z]+:[\w:-]{1,400}\])")
 _INDENT: Final = re.compile(rf"(?m)^ {{1,{2 * MAX_INDENT}}}")
 _JSON_TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"?|\{\s*+\}|\[\s*+\]|[][{},:]|[^][{},:" \t\r\n]+', re.S)
-
-
-class Problem(Exception):
-    """Becomes an error page."""
-
-    def __init__(self, status: int, title: str, detail: str = "") -> None:
-        super().__init__(title)
-        self.status, self.title, self.detail = status, title, detail
 
 
 def page(request: web.Request, template: str, status: int = 200, /, **values: Any) -> web.Response:

@@ -51,6 +51,10 @@ class Listener(web.Server):
         try:
             if (route := in_force.site.routes.get(path)) and self.ready and client.method != "OPTIONS":
                 return await client.answer(await Relay(self.registry, route, client).serve(), route)
+            if self.ready and (page := in_force.site.page_at(path)) is not None:
+                from gateway.pages import serve  # Jinja and Authlib are loaded for the first visitor
+
+                return await serve(self.registry, request, page)
             return await client.answer(await self._handle_unrouted(client, path))
         finally:
             client.hold.close()

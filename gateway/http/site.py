@@ -15,6 +15,7 @@ from schemas.config.base import is_loopback
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 PREFLIGHT_SECONDS = 600
 
+_OPENID_SCOPES = ("openid", "profile", "email", "offline_access")
 _HEADER_NAMES = re.compile(r"[\w ,.-]*", re.ASCII)
 
 
@@ -49,15 +50,32 @@ class Site:
         """Each spelling of a path, since a proxy in front may or may not strip the public URL's own."""
         return {prefix + path + slash for prefix in ("", self._prefix) for slash in ("", "/")}
 
+    def page_at(self, path: str) -> list[str] | None:
+        """The segments after `/me`, if the path is that of one of the people's pages."""
+        for root in (f"{self._prefix}/me", "/me"):
+            if f"{path}/".startswith(f"{root}/") and path not in self.routes:
+                return path.removeprefix(root).rstrip("/").split("/")[1:]
+        return None
+
     def _metadata(self, route: str) -> dict[str, Any]:
         """RFC 9728, section 2."""
         config = self._config
+        issuers = [issuer.issuer for issuer in config.issuers] or [config.base_url]
         metadata = {
             "resource": config.resource_uri(route),
-            "authorization_servers": [issuer.issuer for issuer in config.issuers] or [config.base_url],
+            "authorization_servers": config.routes[route].authorization_servers or issuers,
             "bearer_methods_supported": ["header"],
         }
-        return metadata | ({"scopes_supported": scopes} if (scopes := config.routes[route].scopes) else {})
+        return metadata | ({"scopes_supported": scopes} if (scopes := self._scopes(route)) else {})
+
+    def _scopes(self, route: str, *needed: str) -> list[str]:
+        """What a client is to ask for. Entra takes a scope only behind the URI of its API."""
+        config = self._config
+        scopes = [*config.routes[route].scopes, *needed]
+        if {issuer.preset for issuer in config.issuers} == {"entra"}:
+            api = next((it.rpartition("/")[0] for it in scopes if "://" in it), config.resource_uri(route))
+            scopes = [it if "://" in it or it in _OPENID_SCOPES else f"{api}/{it}" for it in scopes]
+        return list(dict.fromkeys(scopes))
 
     def check(self, headers: Mapping[str, str]) -> None:
         origin = headers.get("origin")
@@ -95,8 +113,8 @@ class Site:
         if route in self._config.routes:
             origin = _origin(self._config.base_url)
             fields["resource_metadata"] = f"{origin}{METADATA_PATH}{self._prefix}/{route}/mcp"
-            if scopes := [*self._config.routes[route].scopes, *given.get("scope", "").split()]:
-                fields["scope"] = " ".join(dict.fromkeys(scopes))
+            if scopes := self._scopes(route, *given.get("scope", "").split()):
+                fields["scope"] = " ".join(scopes)
         return f"Bearer {', '.join(f'{name}={_quoted(value)}' for name, value in fields.items())}".strip()
 
 

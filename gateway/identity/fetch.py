@@ -23,11 +23,13 @@ _EMBED_IPV4 = [ipaddress.IPv6Network(network) for network in ("64:ff9b::/96", ":
 
 
 class FetchError(Exception):
-    """`document` is the body of an error response, when that is a JSON object."""
+    """`document` is an error response's body, if that is a JSON object. With no response, `status` is 0."""
 
-    def __init__(self, reason: str, document: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, reason: str, document: Mapping[str, Any] | None = None, status: int = 0, challenge: str = ""
+    ) -> None:
         super().__init__(reason)
-        self.document = document or {}
+        self.document, self.status, self.challenge = document or {}, status, challenge
 
 
 def is_public(host: str) -> bool:
@@ -57,12 +59,14 @@ async def fetch_json(
     learnt_from: str | None = None,
     form: Mapping[str, str] | None = None,
     client: OAuthClient | None = None,
+    body: str = "",
+    headers: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """GET, or POST a form as an OAuth client. Redirects are not followed.
+    """GET, or POST a `body`, or a `form` as an OAuth client. Redirects are not followed.
 
     A URL `learnt_from` an issuer's document must be on that issuer's origin, or HTTPS at a public address.
     """
-    headers = {"Accept": "application/json"}
+    headers, shown = {"Accept": "application/json", **(headers or {})}, url.partition("?")[0]
     if client:
         # RFC 6749, section 2.3.1: the one way of authenticating that every server must accept.
         pair = f"{quote_plus(client.client_id)}:{quote_plus(client.client_secret.get_secret_value())}"
@@ -70,7 +74,7 @@ async def fetch_json(
     try:
         guarded = learnt_from is not None and not same_origin(URL(url), URL(learnt_from))
         if guarded and URL(url).scheme != "https":
-            raise FetchError(f"{url} is neither on the issuer's origin nor HTTPS, so it is not fetched")
+            raise FetchError(f"{shown} is neither on the issuer's origin nor HTTPS, so it is not fetched")
         connector = aiohttp.TCPConnector(
             ssl=client_context(tls) if tls else True, socket_factory=_public_socket if guarded else None
         )
@@ -79,20 +83,25 @@ async def fetch_json(
                 connector=connector, timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)
             ) as http,
             http.request(
-                "POST" if form else "GET", url, data=form, headers=headers, allow_redirects=False
+                "POST" if form or body else "GET",
+                url,
+                data=form or body or None,
+                headers=headers,
+                allow_redirects=False,
             ) as response,
         ):
-            body = await read_at_most(response.content, MAX_DOCUMENT_BYTES)
+            content = await read_at_most(response.content, MAX_DOCUMENT_BYTES)
     except TimeoutError:
-        raise FetchError(f"{url} did not answer in {TIMEOUT_SECONDS} s") from None
+        raise FetchError(f"{shown} did not answer in {TIMEOUT_SECONDS} s") from None
     except (aiohttp.ClientError, ValueError) as error:
-        raise FetchError(f"{url} could not be fetched: {error}") from None
-    if body is None:
-        raise FetchError(f"{url} is larger than {MAX_DOCUMENT_BYTES} bytes")
+        raise FetchError(f"{shown} could not be fetched: {error}") from None
+    if content is None:
+        raise FetchError(f"{shown} is larger than {MAX_DOCUMENT_BYTES} bytes")
+    answer = response.status, ", ".join(response.headers.getall("WWW-Authenticate", ()))
     try:
-        document = dict(orjson.loads(body).items())
+        document = dict(orjson.loads(content).items())
     except (ValueError, AttributeError):
-        raise FetchError(f"{url} answered {response.status} without a JSON object") from None
-    if response.status != 200:
-        raise FetchError(f"{url} answered {response.status}", document)
+        raise FetchError(f"{shown} answered {response.status} without a JSON object", None, *answer) from None
+    if response.status not in (200, 201):
+        raise FetchError(f"{shown} answered {response.status}", document, *answer)
     return document

@@ -14,7 +14,7 @@ from gateway.identity.fetch import FetchError, fetch_json
 from gateway.policy.rates import Bucket
 from infra.config_file import read_text
 from schemas.clock import Clock
-from schemas.config.identity import Issuer
+from schemas.config.identity import Issuer, Preset
 from schemas.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -57,8 +57,10 @@ async def discover(issuer: Issuer) -> dict[str, Any]:
     return metadata
 
 
-def offers_pkce(metadata: dict[str, Any]) -> bool:
-    methods = metadata.get("code_challenge_methods_supported")
+def offers_pkce(metadata: dict[str, Any], preset: Preset = "generic") -> bool:
+    """Entra supports S256, and leaves that out of its metadata."""
+    is_entra = preset == "entra" or _ENTRA_ISSUER.fullmatch(str(metadata.get("issuer")))
+    methods = metadata.get("code_challenge_methods_supported", ["S256"] if is_entra else None)
     return isinstance(methods, list) and "S256" in methods
 
 
@@ -129,7 +131,7 @@ class IssuerKeys:
         settings, opaque = self.settings, self.settings.introspection
         if (not opaque.url) if opaque else not (settings.jwks_file or settings.jwks_url):
             first, self.metadata = not self.metadata, await discover(settings)
-            if first and not offers_pkce(self.metadata):
+            if first and not offers_pkce(self.metadata, settings.preset):
                 logger.warning("issuer %s does not advertise PKCE S256, which clients need", settings.issuer)
         if settings.jwks_file:
             self._read_file()

@@ -5,12 +5,12 @@ answers, and only `person` is let in.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from gateway.protocol.jsontext import get
-from schemas.config.identity import Claims, Preset
+from schemas.config.identity import Claims, Issuer, Preset
 
 SubjectType = Literal["person", "machine", "unknown"]
 ClaimSet = dict[str, Any]
@@ -31,6 +31,14 @@ class Principal:
     groups: frozenset[str] = frozenset()
     roles: frozenset[str] = frozenset()
     claims: ClaimSet = field(default_factory=dict, repr=False)
+    short_scopes: bool = False  # its issuer leaves the API's URI off the front of each scope
+
+    def lacks(self, scopes: frozenset[str]) -> frozenset[str]:
+        """Those of the scopes that the token does not hold, in either spelling."""
+        missing = scopes - self.scopes
+        if missing and self.short_scopes:
+            return frozenset(scope for scope in missing if scope.rpartition("/")[2] not in self.scopes)
+        return missing
 
     @cached_property
     def owner(self) -> str:
@@ -140,14 +148,21 @@ def _client_roles(claims: ClaimSet) -> frozenset[str]:
     )
 
 
+def person_in(claims: ClaimSet, preset: Preset, paths: Claims) -> str:
+    """The subject's stable id, or nothing."""
+    if paths.person:
+        return _text(get(claims, *paths.person))
+    parts = [_first(claims, name) for name in _VENDORS[preset].person]
+    return "/".join(parts) if all(parts) else ""
+
+
 def resolve(claims: ClaimSet, issuer: str, preset: Preset, paths: Claims) -> Principal:
     vendor, actors = _VENDORS[preset], _actors(claims)
 
     def read(path: list[str] | None, usual: Any) -> Any:
         return get(claims, *path) if path else usual
 
-    parts = [_first(claims, name) for name in vendor.person]
-    person = _text(read(paths.person, "/".join(parts) if all(parts) else ""))
+    person = person_in(claims, preset, paths)
     agent = _text(read(paths.agent, actors[0] if actors else _first(claims, *vendor.client)))
     kind, why = vendor.judge(claims)
     if kind == "person" and not person.strip():
@@ -168,3 +183,11 @@ def resolve(claims: ClaimSet, issuer: str, preset: Preset, paths: Claims) -> Pri
         roles=_listed(read(paths.roles, get(claims, *vendor.roles))) | client_roles,
         claims=claims,
     )
+
+
+def with_implied_scopes(principal: Principal, issuer: Issuer) -> Principal:
+    """The principal, holding every scope that one of its own implies, in however many steps."""
+    scopes, implied = principal.scopes, issuer.implied_scopes
+    while more := {narrow for broad in scopes for narrow in implied.get(broad, ())} - scopes:
+        scopes |= more
+    return replace(principal, scopes=scopes, short_scopes=issuer.preset == "entra")

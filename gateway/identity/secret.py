@@ -31,6 +31,10 @@ class Secret:
         """The secret that replaces this one, which still knows the last few."""
         return Secret(header, *self._texts[:REMEMBERED_RENEWALS])
 
+    def include(self, other: "Secret") -> None:
+        """From now on, also takes out a secret that has replaced this one in the middle of a call."""
+        self._texts, self._plain = self._texts + other._texts, self._plain + other._plain
+
     def scrub(self, raw: bytes) -> bytes:
         """The message with a marker in place of each secret; the very same object if it holds none."""
         for plain in self._plain:

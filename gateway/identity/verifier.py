@@ -13,7 +13,7 @@ from cachetools import FIFOCache
 from gateway.identity import development
 from gateway.identity.fetch import FetchError, fetch_json
 from gateway.identity.issuers import IssuerKeys, names_of
-from gateway.identity.principal import Principal, resolve
+from gateway.identity.principal import Principal, resolve, with_implied_scopes
 from gateway.identity.secret import Secret
 from gateway.refusal import Refusal, unavailable
 from infra.keys import Keys
@@ -211,6 +211,7 @@ def _token(
         )
     if issuer:
         principal = resolve(claims, issuer.settings.issuer, issuer.settings.preset, issuer.settings.claims)
+        principal = with_implied_scopes(principal, issuer.settings)
     else:
         principal = resolve(claims, development.ISSUER, "generic", Claims())
     listed = audience if isinstance(audience, list) else [audience]

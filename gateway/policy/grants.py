@@ -65,7 +65,7 @@ class Permit:
                 raise Refusal(f"{noun}.missing", reason, key=f"{key}.require.{noun}s")
 
     def check_scopes(self, principal: Principal) -> None:
-        if missing := self._scopes - principal.scopes:
+        if missing := principal.lacks(self._scopes):
             key = next(key for key, grant in self.grants if missing & set(grant.require.scopes))
             reason = f"the token needs the scope {' '.join(sorted(missing))} ({key}.require)"
             challenge = {"error": "insufficient_scope", "scope": " ".join(sorted(self._scopes))}

@@ -1,17 +1,31 @@
 """Token buckets, and the policy's rate limits."""
 
+import asyncio
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from gateway.identity.principal import Principal
 from gateway.refusal import Refusal
+from gateway.shared import Shared, digest
+from infra.state import StateUnavailable
 from schemas.clock import Clock
 from schemas.config.policy import RateLimit
 
 MAX_BUCKETS = 200_000
+# A process takes at most this part of what is left, so that the last calls are counted one by one.
+LEASE_SHARE = 0.1
+LEASE_SECONDS = 2
+
+
+class Level(NamedTuple):
+    calls: float
+    since: float
 
 
 class Bucket:
@@ -38,28 +52,91 @@ class Bucket:
         return True
 
 
+@dataclass(eq=False)
+class _Allowance:
+    """One process's part of a bucket: the calls that it has taken out, and not yet spent."""
+
+    key: str
+    limit: RateLimit
+    calls: int = 0
+    next_lease: int = 1  # doubles while leases are used up, so a process holds no more than it has spent
+    empty_until: float = 0  # when the bucket was last found to have a call again
+    ask_again: float = 0
+    level: Level | None = None  # the bucket itself, if no other process shares it
+    leasing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 class RateLimiter:
-    """Counts calls against their limits. It outlives reloads, so that an edit refills no bucket."""
+    """Counts calls against their limits. It outlives reloads, so that an edit refills no bucket.
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._buckets: LRUCache[tuple[object, ...], Bucket] = LRUCache(MAX_BUCKETS)
+    With `shared`, the buckets are in the shared state, and each process leases calls from them in batches.
+    """
 
-    def admit(self, limits: Sequence[tuple[str, RateLimit]], principal: Principal, tool: str) -> None:
+    def __init__(self, clock: Clock, shared: Shared | None = None) -> None:
+        self._clock, self._shared = clock, shared
+        self._allowances: LRUCache[tuple[object, ...], _Allowance] = LRUCache(MAX_BUCKETS)
+        self._leased: dict[_Allowance, float] = {}  # and when
+
+    async def admit(self, limits: Sequence[tuple[str, RateLimit]], principal: Principal, tool: str) -> None:
         """Takes one call from each allowance, or raises and takes none."""
         parts = {"person": principal.owner, "agent": principal.agent, "tool": tool}
-        buckets = []
+        allowances = {}
         for key, limit in limits:
             name = (key, limit.calls, limit.seconds, *(parts[part] for part in limit.per))
-            if name not in self._buckets:
-                self._buckets[name] = Bucket(limit.calls, limit.calls / limit.seconds, self._clock)
-            buckets.append(self._buckets[name])
-            if wait := math.ceil(buckets[-1].wait()):
-                reason = (
-                    f"over the limit of {limit.calls} calls in {limit.seconds:g} s ({key}); wait {wait} s"
-                )
-                raise Refusal(
-                    "rate.exceeded", reason, status=429, headers={"Retry-After": str(wait)}, key=key
-                )
-        for bucket in buckets:
-            bucket.take()
+            if name not in self._allowances:
+                self._allowances[name] = _Allowance(f"rate/{digest(*name)}", limit)
+            allowances[self._allowances[name]] = key
+        while spent := next((each for each in allowances if not each.calls), None):
+            async with spent.leasing:
+                if not spent.calls and self._clock.time() >= spent.ask_again:
+                    await self._lease(spent)
+                if not spent.calls:
+                    raise _exceeded(allowances[spent], spent.limit, spent.empty_until - self._clock.time())
+        for allowance in allowances:
+            allowance.calls -= 1
+
+    async def give_back(self) -> None:
+        """For ever: returns the calls that this process has not used in time, for the others to use."""
+        while True:
+            await asyncio.sleep(LEASE_SECONDS / 4)
+            due = self._clock.time() - LEASE_SECONDS
+            for allowance in [each for each, since in self._leased.items() if since < due]:
+                del self._leased[allowance]
+                unused, allowance.calls = allowance.calls, 0
+                if unused:
+                    allowance.next_lease = max(1, allowance.next_lease // 2 - unused)
+                    with suppress(StateUnavailable):
+                        await self._draw(allowance, -unused)
+
+    async def _lease(self, allowance: _Allowance) -> None:
+        taken, left = await self._draw(allowance, allowance.next_lease)
+        allowance.calls, now, limit = taken, self._clock.time(), allowance.limit
+        if not taken:
+            allowance.empty_until = now + (1 - left) * limit.seconds / limit.calls
+            allowance.ask_again = min(allowance.empty_until, now + LEASE_SECONDS / 4)
+        elif self._shared:
+            allowance.next_lease, self._leased[allowance] = 2 * taken, now
+
+    async def _draw(self, allowance: _Allowance, wanted: int) -> tuple[int, float]:
+        """Takes up to so many calls from the bucket, or puts them back. Gives how many, and what is left."""
+        limit, taken, left = allowance.limit, 0, 0.0
+
+        def drawn(level: Level | None) -> Level | None:
+            nonlocal taken, left
+            now = self._clock.time()
+            left, since = level or (limit.calls, now)
+            left = min(limit.calls, left + max(0, now - since) * limit.calls / limit.seconds)
+            taken = min(wanted, int(left), max(1, int(left * LEASE_SHARE)))
+            return Level(left - taken, max(now, since)) if taken else level
+
+        if self._shared:
+            await self._shared.update(allowance.key, Level, drawn, limit.seconds)
+        else:
+            allowance.level = drawn(allowance.level)
+        return taken, left
+
+
+def _exceeded(key: str, limit: RateLimit, seconds: float) -> Refusal:
+    wait = max(1, math.ceil(seconds))
+    reason = f"over the limit of {limit.calls} calls in {limit.seconds:g} s ({key}); wait {wait} s"
+    return Refusal("rate.exceeded", reason, status=429, headers={"Retry-After": str(wait)}, key=key)

@@ -28,6 +28,8 @@ class ServedRoute:
     handles: DeclaredHandles | None
     inspector: Inspector
     sealer: Sealer
+    connects: bool  # each person uses their own account
+    may_link: bool  # a call may have to wait for a person
 
 
 class Snapshot:
@@ -51,6 +53,8 @@ class Snapshot:
             DeclaredHandles(settings.handles) if settings.handles else None,
             self.inspector,
             self.sealer,
+            settings.connects,
+            settings.connects,
         )
 
 

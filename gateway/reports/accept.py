@@ -22,7 +22,7 @@ async def accept(registry: Registry, reader: str, client: Client) -> Answer:
     client.check()
     token = await in_force.verifier.verify(client.headers.get("authorization"), snapshot.audiences)
     principal = token.principal
-    admit(registry, token)
+    await admit(registry, token)
     client.hold.person = principal.owner
     body, content_type = (
         await client.read(None, "report_bytes"),

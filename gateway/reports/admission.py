@@ -8,7 +8,7 @@ from gateway.refusal import Refusal
 from gateway.registry import Registry
 
 
-def admit(registry: Registry, token: Token) -> None:
+async def admit(registry: Registry, token: Token) -> None:
     """Raises unless some route would hear from this caller. Reports have allowances of their own."""
     principal, routes = token.principal, registry.in_force.snapshot.routes.values()
     refusals = {route.name: certain_refusal(route, token, registry.control.get) for route in routes}
@@ -19,4 +19,6 @@ def admit(registry: Registry, token: Token) -> None:
     for route in routes:
         if not refusals[route.name] and not route.audiences.isdisjoint(token.audiences):
             limits = route.policy.agent(principal.agent).general.rate_limits
-            registry.rates.admit([(f"{key}, for reports", limit) for key, limit in limits], principal, "")
+            await registry.rates.admit(
+                [(f"{key}, for reports", limit) for key, limit in limits], principal, ""
+            )

@@ -6,8 +6,8 @@ import hashlib
 import math
 import re
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jwt
 from cachetools import LRUCache
@@ -42,9 +42,18 @@ class Issued(NamedTuple):
     secret: Secret  # it, and the few before it, which a server with sessions may remember
     renew_at: float
     holder: object = None  # whose it is, where each person has their own
+    env: Mapping[str, str] = {}  # what a person's own stdio child gets instead of the header
 
 
 NO_CREDENTIAL = Issued("", "", Secret(), math.inf)
+
+
+class CredentialSource(Protocol):
+    async def issue(self, caller: Token | None) -> Issued:
+        """The credential to send now. `caller` may be None only if the server does not know the person."""
+
+    async def renew(self, rejected: Issued, status: int, challenge: str, again: bool) -> Issued | None:
+        """What to send instead, if anything, after a server's challenge. `again` if this was sent instead."""
 
 
 class Signer:
@@ -90,7 +99,6 @@ class Credentials:
         self._obtaining: dict[object, asyncio.Task[Issued]] = {}
 
     async def issue(self, caller: Token | None) -> Issued:
-        """The credential to send now. `caller` may be None only if the server does not know the person."""
         if not self._route.credential:
             return NO_CREDENTIAL
         holder = None
@@ -104,7 +112,7 @@ class Credentials:
             )
         return await asyncio.shield(self._obtaining[holder])
 
-    def forget(self, rejected: Issued) -> None:
+    async def renew(self, rejected: Issued, status: int, challenge: str, again: bool) -> None:
         """Has the next call obtain a new credential."""
         if self._issued.get(rejected.holder) is rejected:
             self._issued[rejected.holder] = rejected._replace(renew_at=0)
@@ -130,7 +138,7 @@ class Credentials:
             token = self._signer.sign(caller, credential.audience or upstream, int(self._clock.time()))
             seconds = SIGNED_TOKEN_SECONDS
         else:
-            assert credential
+            assert isinstance(credential, OAuthCredential)
             token, seconds = await _request_token(credential, _form(credential, upstream, caller))
         if caller and caller.text == token:
             raise upstream_fault("not_forwarded", "the issuer gave back the caller's own token", rule=_RULE)

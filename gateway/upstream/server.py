@@ -16,7 +16,7 @@ from gateway.protocol.jsontext import get
 from gateway.protocol.messages import BOTH, CAPABILITIES_KEY, END_SESSION, META, VERSION_KEY, Message
 from gateway.protocol.revisions import MODERN
 from gateway.refusal import METHOD_NOT_FOUND, UpstreamFault, over_limit, upstream_fault
-from gateway.upstream.credentials import Credentials, Issued, Signer
+from gateway.upstream.credentials import Credentials, CredentialSource, Issued, Signer
 from gateway.upstream.http import HttpTransport
 from gateway.upstream.transport import Outgoing, Reply, Transport
 from schemas.clock import Clock
@@ -28,14 +28,21 @@ OWN_REQUEST_SECONDS = 30
 
 
 class Server:
-    def __init__(self, transport: Transport, credentials: Credentials, limits: Limits) -> None:
+    def __init__(self, transport: Transport, credentials: CredentialSource, limits: Limits) -> None:
         self.transport, self.credentials, self.limits = transport, credentials, limits
 
     @classmethod
-    def of(cls, route: Route, limits: Limits, signer: Signer | None, clock: Clock) -> "Server":
-        return cls(HttpTransport(route, limits, clock), Credentials(route, signer, clock), limits)
+    def of(
+        cls,
+        route: Route,
+        limits: Limits,
+        signer: Signer | None,
+        clock: Clock,
+        personal: CredentialSource | None = None,
+    ) -> "Server":
+        return cls(HttpTransport(route, limits, clock), personal or Credentials(route, signer, clock), limits)
 
-    async def send(self, outgoing: Outgoing, credential: Issued) -> Reply:
+    async def send(self, outgoing: Outgoing, credential: Issued, again: bool = False) -> Reply:
         if credential.header:
             headers = {**outgoing.headers, credential.header: credential.value}
             outgoing = structs.replace(outgoing, headers=headers)
@@ -43,7 +50,10 @@ class Server:
         # Its challenge concerns our credential. Relayed, it would send the caller to sign in for nothing.
         if reply.status == 401 or (reply.status == 403 and "www-authenticate" in reply.headers):
             reply.close(answered=False)
-            self.credentials.forget(credential)
+            challenge = reply.headers.get("www-authenticate", "")
+            if renewed := await self.credentials.renew(credential, reply.status, challenge, again):
+                credential.secret.include(renewed.secret)
+                return await self.send(outgoing, renewed, again=True)
             reason = f"the upstream answered {reply.status}; check the route's `credential`"
             raise upstream_fault("error", reason, rule="upstream.credential")
         return reply

@@ -54,6 +54,7 @@ services:
       - customs-secrets:/secrets/customs
       - kafka-secrets:/secrets/kafka
       - clickhouse-users:/secrets/clickhouse
+      - postgres-secrets:/secrets/postgres
 
   kafka:
     <<: *kafka
@@ -98,6 +99,22 @@ services:
     depends_on:
       secrets: {condition: service_completed_successfully}
 
+  postgres:
+    image: postgres:17.6-bookworm
+    environment:
+      POSTGRES_USER: customs
+      POSTGRES_PASSWORD_FILE: /run/secrets/postgres-customs
+    restart: unless-stopped
+    stop_grace_period: 30s
+    volumes:
+      - postgres-secrets:/run/secrets:ro
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      <<: *timing
+      test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/5432"]
+    depends_on:
+      secrets: {condition: service_completed_successfully}
+
   gateway:
     <<: *customs
     command: [customs, gateway]
@@ -108,6 +125,7 @@ services:
       test: [CMD, python, -I, -c, *probe, /readyz]
     depends_on:
       kafka-acls: {condition: service_completed_successfully}
+      postgres: {condition: service_healthy}
 
   processors:
     <<: *customs
@@ -145,7 +163,9 @@ volumes:
   keys:
   kafka:
   clickhouse:
+  postgres:
   passwords:
   customs-secrets:
   kafka-secrets:
   clickhouse-users:
+  postgres-secrets:

@@ -15,6 +15,7 @@ from schemas.config.launch import Launch
 from schemas.config.limits import Limits
 from schemas.config.log import Kafka
 from schemas.config.routes import Route
+from schemas.config.state import SharedState
 from schemas.config.store import ClickHouse, Evidence
 
 ROUTE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
@@ -47,6 +48,8 @@ class Config(Section):
     """Absent: the embedded journal."""
     clickhouse: ClickHouse | None = None
     """Absent: the embedded engine."""
+    state: SharedState | None = None
+    """Absent: SQLite in the data directory."""
     issuers: list[Issuer] = []
     development_tokens: bool = False
     """Accept tokens minted by `customs token`. For trying Customs without an identity provider."""
@@ -75,6 +78,7 @@ class Config(Section):
         checks.class_names(self)
         checks.distinct_audiences(self)
         checks.distinct_issuers(self)
+        checks.state_is_shared(self)
         checks.no_lethal_trifecta(self)
         return self
 

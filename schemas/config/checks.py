@@ -53,6 +53,23 @@ def distinct_issuers(config: "Config") -> None:
         raise ValueError("issuers: only one may have introspection, since an opaque token names no issuer")
 
 
+def has_rate_limits(config: "Config") -> bool:
+    return any(grant.rate_limits for _, grant in _grants(config))
+
+
+def state_is_shared(config: "Config") -> None:
+    """With Kafka there may be several machines, and each would have a SQLite file of its own."""
+    if not config.kafka or config.state:
+        return
+    needs = [
+        (f"routes.{name}.credential", "connections") for name, it in config.routes.items() if it.connects
+    ]
+    for key, feature in needs:
+        raise ValueError(
+            f"{key}: with `kafka`, {feature} need `state.url`, a PostgreSQL that all replicas share"
+        )
+
+
 def labels_by_tool(route: Route) -> Globs[list[Label]]:
     return Globs({name: tool.labels for name, tool in route.tools.items() if tool.labels is not None})
 

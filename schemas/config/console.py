@@ -23,7 +23,9 @@ class Members(Section):
 
 
 class Oidc(Section):
-    """Sign-in with OpenID Connect. Register `<console.url>/sign-in/callback` as the redirect URI."""
+    """Sign-in with OpenID Connect. Its redirect URIs are `/sign-in/callback` under `console.url`, and
+    `/me/sign-in/callback` under `public_url`.
+    """
 
     issuer: HttpsUrl
     """The `iss` of its ID tokens, exactly. Its metadata must offer PKCE with S256."""

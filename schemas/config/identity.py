@@ -64,6 +64,8 @@ class Issuer(Section):
     jwks_url: HttpsUrl | None = None
     """Where to fetch its keys. Absent: discovery."""
     claims: Claims = Field(default_factory=Claims)
+    implied_scopes: dict[str, list[str]] = {}
+    """For each broad scope, the narrower ones that it satisfies."""
     introspection: Introspection | None = None
     tls: ClientTls | None = None
 
@@ -113,4 +115,38 @@ class SignedCredential(Section):
     """Its `aud`. Absent: the upstream's URL."""
 
 
-Credential = Annotated[StaticCredential | OAuthCredential | SignedCredential, Field(discriminator="type")]
+class ConnectCredential(Section):
+    """Each person's own account at the server, which they connect in their browser."""
+
+    type: Literal["connect"]
+    client_id: str | None = None
+    """A client with the redirect URI `<public_url>/me/callback/<route>`. Absent: Customs registers one."""
+    client_secret: SecretStr | None = None
+    """That client's secret."""
+    scopes: list[str] = []
+    """What to ask for. Absent: what the server names."""
+    issuer: HttpsUrl | None = None
+    """The authorization server, which may then be at a private address. Absent: the server names it."""
+    key_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+    """People paste a key instead, which is sent in this header; in `Authorization`, after `Bearer`."""
+    key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """For a stdio server: people paste a key, which their own child gets in this variable."""
+
+    @model_validator(mode="after")
+    def _one_way_to_connect(self) -> Self:
+        if self.client_secret and not self.client_id:
+            raise ValueError("client_secret needs a client_id")
+        if self.takes_key and (self.client_id or self.scopes or self.issuer):
+            raise ValueError(
+                "a pasted key takes the place of OAuth, so leave out client_id, scopes and issuer"
+            )
+        return self
+
+    @property
+    def takes_key(self) -> bool:
+        return bool(self.key_header or self.key_env)
+
+
+Credential = Annotated[
+    StaticCredential | OAuthCredential | SignedCredential | ConnectCredential, Field(discriminator="type")
+]

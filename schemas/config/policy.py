@@ -41,7 +41,7 @@ Labels = list[Annotated[Label, AnyCase]]
 
 
 class RateLimit(Section):
-    """At most so many calls in a period, counted by each gateway worker."""
+    """At most so many calls in a period, counted across workers, and across replicas that share `state`."""
 
     calls: int = Field(gt=0)
     """How many."""

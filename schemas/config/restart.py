@@ -15,6 +15,7 @@ NEEDS_RESTART: Final = (
     "keys_dir",
     "kafka",
     "clickhouse",
+    "state",
 )
 
 

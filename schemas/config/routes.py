@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from schemas.config.base import AnyCase, ClientTls, HttpUrl, Section
+from schemas.config.base import AnyCase, ClientTls, HttpsUrl, HttpUrl, Section
 from schemas.config.identity import Credential
 from schemas.config.policy import Agent, Labels, Names, Tool
 
@@ -48,6 +48,8 @@ class Route(Section):
     """Token audiences to accept beside the route's resource URI."""
     scopes: Names = []
     """Scopes that clients are told to ask for."""
+    authorization_servers: list[HttpsUrl] = []
+    """Where clients are told to sign in, if that is not their tokens' `iss`. Absent: the issuers."""
     methods: Names = []
     """Methods outside the protocol's core that the route's agents may call."""
     labels: Labels | None = None
@@ -64,6 +66,10 @@ class Route(Section):
     """What the upstream gets instead of the caller's token. Absent: nothing."""
     tls: ClientTls | None = None
     timeouts: Timeouts = Field(default_factory=Timeouts)
+
+    @property
+    def connects(self) -> bool:
+        return self.credential is not None and self.credential.type == "connect"
 
     @property
     def knows_person(self) -> bool:

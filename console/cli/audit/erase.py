@@ -8,6 +8,8 @@ import click
 from console.cli.base import Installation, command
 from console.output import print_rows, warn
 from console.services.evidence import Erasure
+from console.services.review import local_operator
+from console.services.shared import erase_person
 from schemas.chain import CALL_ID
 from schemas.errors import CustomsError
 
@@ -23,6 +25,8 @@ MAX_CALLS = 1000
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 def erase(here: Installation, person: str | None, calls: Sequence[str], dry_run: bool, yes: bool) -> None:
     """Remove stored payloads and fingerprints for good. The records stay, and the chain still verifies.
+
+    Erasing a person also revokes their connections, and forgets their approvals and destinations.
 
     $ customs audit erase --person ada --dry-run
     $ customs audit erase --call 01a2d7d4e235ac47c6a3799f00000000 --yes
@@ -41,6 +45,10 @@ def erase(here: Installation, person: str | None, calls: Sequence[str], dry_run:
         return
     if not (yes or _confirmed()):
         raise CustomsError("nothing was erased; --yes erases without asking")
+    if erasure.person and (
+        revoked := asyncio.run(erase_person(here.config, erasure.person, local_operator()))
+    ):
+        click.echo(f"Revoked {revoked:,} of their connections.")
     event_id = asyncio.run(erasure.announce(bodies))
     with here.store() as store:
         erasure.carry_out(store, event_id)

@@ -14,6 +14,9 @@ clickhouse:
   username: writer
   password: "${file:/run/secrets/clickhouse-writer}"
 
+state:
+  url: "postgresql://customs:${file:/run/secrets/postgres-customs}@postgres:5432/customs"
+
 # Replace the rest with your own issuers and routes. These are served by the demo profile, on the gateway
 # container's own loopback. Without that profile nothing answers there, and every call is refused.
 issuers:

@@ -5,7 +5,7 @@ set -eu
 umask 022
 cd /secrets/all
 
-for name in kafka-admin kafka-customs kafka-security clickhouse-writer clickhouse-analyst; do
+for name in kafka-admin kafka-customs kafka-security clickhouse-writer clickhouse-analyst postgres-customs; do
     [ -s "$name" ] || python -c 'import secrets; print(secrets.token_hex(24), end="")' > "$name"
 done
 
@@ -13,7 +13,8 @@ digest() { python -c 'import hashlib, sys; print(hashlib.sha256(sys.stdin.buffer
 
 if [ $# -eq 0 ]; then
     cp kafka-admin kafka-customs kafka-security /secrets/kafka
-    cp kafka-customs clickhouse-writer /secrets/customs
+    cp kafka-customs clickhouse-writer postgres-customs /secrets/customs
+    cp postgres-customs /secrets/postgres
     # ClickHouse watches this folder, and reads no file with the draft's suffix.
     sed "s/WRITER_SHA256/$(digest clickhouse-writer)/; s/ANALYST_SHA256/$(digest clickhouse-analyst)/" \
         /setup/accounts.xml > /secrets/clickhouse/accounts.draft

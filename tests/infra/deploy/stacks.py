@@ -12,11 +12,13 @@ import subprocess
 import sys
 from collections import defaultdict
 from hashlib import sha256
+from pathlib import Path
 from xml.etree import ElementTree
 
 from infra import local_kafka
 from tests.infra.deploy.image import ROOT, Image, moved
 from tests.support import clickhouse
+from tests.support.postgres import Postgres
 from tests.support.programs import eventually, free_port, need, running
 
 COMPOSE = ("--file", ROOT / "infra/deploy/compose.yaml", "--profile", "demo")
@@ -74,7 +76,8 @@ class Docker(contextlib.ExitStack):
 class Local(contextlib.ExitStack):
     """Runs each service's own command, environment, mounted files and health check, in the file's order.
 
-    Volumes become folders and every address a free port. The Kafka image becomes the same release's jars.
+    Volumes become folders and every address a free port. The Kafka image becomes the same release's jars,
+    and the PostgreSQL image this machine's PostgreSQL.
     The ClickHouse image becomes the HTTP front on chDB, which applies the grants of one account at a time.
     """
 
@@ -84,6 +87,7 @@ class Local(contextlib.ExitStack):
         self._ports = defaultdict(free_port)
         self._images = {"mcp-customs": image, "apache/kafka": self._kafka_image()}
         self._images["clickhouse/clickhouse-server"] = Image({}, {"PATH": os.environ["PATH"]})
+        self._images["postgres"] = self._images["clickhouse/clickhouse-server"]
         self._clickhouse = self.enter_context(contextlib.ExitStack())
 
     def _kafka_image(self):
@@ -157,6 +161,11 @@ class Local(contextlib.ExitStack):
             service = self.services[name]
             if name == "clickhouse":
                 self._serve_clickhouse("writer")
+                continue
+            if name == "postgres":
+                password = Path(self._localize(name, service["environment"]["POSTGRES_PASSWORD_FILE"]))
+                server = Postgres(self._ports[name, "5432"], password.read_text())
+                self.enter_context(server.running()).new_database(service["environment"]["POSTGRES_USER"])
                 continue
             command, options = self._process(name, service.get("entrypoint") or service["command"])
             processes[name] = self.enter_context(running(command, self.folder / f"{name}.log", **options))

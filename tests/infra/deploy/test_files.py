@@ -30,7 +30,8 @@ def test_images_are_pinned_and_ours_is_never_pulled():
     assert {service["pull_policy"] for service in ours} == {"build", "never"}
     others = {service["image"] for service in services if service not in ours}
     others |= {rest.split()[0] for word, rest in instructions() if word == "FROM"}
-    assert len(others) == 3 and all(re.search(r":\d+\.\d+\.\d+", name) for name in others)
+    assert len(others) == 4
+    assert all(re.search(r":\d+\.\d+\.\d+|^postgres:\d+\.\d+", name) for name in others)
     assert f"apache/kafka:{local_kafka.KAFKA_VERSION}" in others
 
 
