@@ -5,13 +5,17 @@ restart during an outage, and from one process to the others on this machine whi
 """
 
 import asyncio
-import fcntl
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Final, Self
+from dataclasses import replace
+from typing import Any, Final, NamedTuple, Self
 
-from infra.files import private_folder
+import orjson
+from cachetools import LRUCache
+
+from infra.files import locked, write_private
 from infra.keys import Keys
 from infra.tasks import pause
 from schemas.config import Config
@@ -24,6 +28,16 @@ SYNC_SECONDS: Final = 0.5
 RETRY_SECONDS: Final = 1
 # A consumer cannot always tell that its topic was recreated, so it starts again from time to time.
 REREAD_SECONDS: Final = 600
+MAX_SHARED: Final = 50_000
+SPARE_LINES: Final = 1000  # the file is written anew once it has twice the lines that it needs, and these
+
+
+class _Place(NamedTuple):
+    """How much of which file has been read."""
+
+    inode: int | None
+    size: int
+    lines: int
 
 
 class ControlState:
@@ -34,7 +48,8 @@ class ControlState:
         self._state: dict[Subject, Control] = {}
         self._learnt: set[int] = set()  # hashes of the authentic values, which need no second look
         self._unsaved: set[bytes] = set()
-        self._read_to = 0  # in the file
+        self._shared: LRUCache[bytes, dict[str, Any]] = LRUCache(MAX_SHARED)
+        self._place = _Place(None, 0, 0)
 
     async def __aenter__(self) -> Self:
         self._keys.ring("control")  # a damaged ring is reported now
@@ -60,17 +75,29 @@ class ControlState:
     async def publish(self, *messages: Control) -> None:
         """Each is in force here once it is durable, and all are on return. Raises `Unrecordable`."""
         secrets = self._keys.ring("control")
+        messages = tuple(map(self._as_latest, messages))
         values = [message.encode(secrets) for message in messages]
         writes = [self._log.append(Topic.CONTROL, m.key, v) for m, v in zip(messages, values, strict=True)]
         for message, value, write in zip(messages, values, writes, strict=True):
             await write
             self._apply(message, value)
 
+    def _as_latest(self, message: Control) -> Control:
+        """A decision replaces what is known, even if that was dated by a clock that ran ahead."""
+        known = self._state.get(message.subject)
+        if known and 0 < message.version <= known.version:
+            return replace(message, version=known.version + 1)
+        return message
+
     def _apply(self, message: Control, value: bytes) -> None:
         self._learnt.add(hash(value))
         known = self._state.get(message.subject)
         if known is None or message.version > known.version:
-            self._state[message.subject] = message
+            # A server that knows who is asking has the same pins for each person.
+            subject, data = tuple(map(sys.intern, message.subject)), message.data
+            if subject[0] in ("pin", "seen"):
+                data = self._shared.setdefault(orjson.dumps(data), data)
+            self._state[subject] = Control(subject, message.version, data)
             self._unsaved.add(value)
             self.generation += 1
 
@@ -101,20 +128,38 @@ class ControlState:
     async def _sync(self) -> None:
         """Merge with the file, both ways. A disk that fails is tried again at the next turn."""
         with suppress(OSError, CustomsError):
-            theirs, self._read_to = await asyncio.to_thread(self._exchange, ours := set(self._unsaved))
+            before, ours = self._place, set(self._unsaved)
+            theirs, self._place = await asyncio.to_thread(self._exchange, ours)
             self._learn(theirs)
             self._unsaved.difference_update(ours, theirs)
+            if before.inode is not None and (
+                before.inode != self._place.inode or before.size > self._place.size
+            ):
+                self._unsaved |= await asyncio.to_thread(self._everything) - set(theirs)  # it was replaced
+            elif self._place.lines > 2 * len(self._state) + SPARE_LINES:
+                await asyncio.to_thread(self._compact)
 
-    def _exchange(self, ours: set[bytes]) -> tuple[list[bytes], int]:
-        """Append those of our lines that no other process has. Gives the others' new lines, and the end."""
-        private_folder(self._path.parent)
-        with os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.seek(self._read_to if self._read_to <= file.tell() else 0)
-            theirs = file.read().splitlines()
+    def _everything(self) -> set[bytes]:
+        secrets = self._keys.ring("control")
+        return {message.encode(secrets) for message in self.all()}
+
+    def _exchange(self, ours: set[bytes]) -> tuple[list[bytes], _Place]:
+        """Append those of our lines that no other process has. Gives the others' new lines."""
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        with locked(self._path.parent), os.fdopen(os.open(self._path, flags, 0o600), "a+b") as file:
+            status, place = os.fstat(file.fileno()), self._place
+            if place.inode != status.st_ino or place.size > status.st_size:
+                place = _Place(status.st_ino, 0, 0)
+            file.seek(place.size)
+            theirs = list(filter(None, file.read().splitlines()))
             if news := ours.difference(theirs):
                 # The first line feed ends whatever a crash left half written.
                 file.write(b"\n".join([b"", *news, b""]))
                 file.flush()
                 os.fsync(file.fileno())
-            return theirs, file.tell()
+            return theirs, _Place(place.inode, file.tell(), place.lines + len(theirs) + len(news))
+
+    def _compact(self) -> None:
+        with locked(self._path.parent):
+            if self._path.stat().st_size == self._place.size:  # no other process has added to it
+                write_private(self._path, b"\n".join([*self._everything(), b""]))

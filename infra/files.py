@@ -3,7 +3,8 @@
 import fcntl
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,3 +46,14 @@ def try_lock(path: Path, mode: int = fcntl.LOCK_EX) -> BinaryIO | None:
         file.close()
         return None
     return file
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One thread of one process at a time is inside, for each folder."""
+    descriptor = os.open(private_folder(folder), os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -58,7 +58,8 @@ EventKind = Literal[
     "action",  # an operator approved, quarantined, suspended or triaged; `rule` says which
     "launch",  # a stdio server was started or refused
     "erasure",
-    "expiry",
+    "expiry",  # records were deleted for their age or, with a `rule`, soon will be
+    "damage",  # an entry of the spool could not be read, and was set aside
 ]
 
 

@@ -123,14 +123,18 @@ async def _folder(path: Path) -> str:
 async def _kafka(settings: Kafka) -> str:
     from aiokafka.errors import KafkaError
 
-    from infra.log import kafka
+    from infra.log import kafka, topics
 
     try:
-        async with kafka.consuming(settings) as consumer:
-            ours = [topic for topic in await consumer.topics() if topic.startswith(f"{settings.prefix}.")]
+        async with kafka.administering(settings) as admin:
+            ours = [topic for topic in await admin.list_topics() if topic.startswith(f"{settings.prefix}.")]
+            unsafe, unchecked = await topics.check(admin, settings)
     except (KafkaError, OSError) as error:
         raise CustomsError(kafka.explain(settings, error)) from None
-    return f"reachable; topics: {', '.join(sorted(ours)) or 'none yet; they are created on first start'}"
+    if unsafe:
+        raise CustomsError("; ".join(unsafe))
+    found = ", ".join(sorted(ours)) or "none yet; they are created on first start"
+    return "; ".join([f"reachable; topics: {found}", *unchecked])
 
 
 def _clickhouse(config: Config) -> str:

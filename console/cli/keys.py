@@ -7,13 +7,24 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from console.cli.base import Installation, group
 from console.output import warn
+from console.services.review import local_operator
 from infra.keys import Purpose
-from schemas.chain import key_id, public_keys
+from infra.log import open_log
+from schemas import events
+from schemas.chain import key_id
+from schemas.log import Topic
+
+_AFTER_RESET = {
+    "seal": "Pins stand. Earlier handles, stand-ins and connections no longer open.",
+    "control": "Every pin, quarantine and suspension is dropped: impose the last two again.",
+    "checkpoint": "Check that `customs keys public` lists only your own keys, and give it to auditors again.",
+    "fingerprint": "Earlier values can no longer be followed.",
+}
 
 
 @group()
 def keys() -> None:
-    """Rotate keys, and print the public ones.
+    """Rotate or replace keys, and print the public ones.
 
     $ customs keys public > customs.pem
     $ customs keys rotate checkpoint
@@ -26,7 +37,7 @@ def public(here: Installation) -> None:
 
     $ customs keys public > customs.pem
     """
-    for key in public_keys(here.keys.ring("checkpoint")):
+    for key in here.keys.public():
         click.echo(key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode(), nl=False)
         warn(f"Key id {key_id(key)}")
 
@@ -43,3 +54,19 @@ def rotate(here: Installation, purpose: Purpose) -> None:
         "Give auditors `customs keys public` again." if purpose == "checkpoint" else "Then restart Customs."
     )
     warn(f"Rotated. Copy {here.keys.folder / purpose}.json to any replica that has its own. {advice}")
+
+
+@keys.command()
+@click.argument("purpose", type=click.Choice(get_args(Purpose), case_sensitive=False))
+async def reset(here: Installation, purpose: Purpose) -> None:
+    """Start afresh after a ring has been lost for good. This goes on the record.
+
+    $ customs keys reset seal
+    """
+    here.keys.check_lost(purpose)
+    fields = {"rule": "action.reset", "person": local_operator(), "detail": {"keys": purpose}}
+    async with open_log(here.config) as log:
+        await log.append(Topic.EVENTS, "", events.encode(events.new_record("action", fields)))
+    here.keys.reset(purpose)
+    warn(f"Made {here.keys.folder / purpose}.json; copy it to any replica that has its own.")
+    warn(_AFTER_RESET.get(purpose, "Restart Customs."))

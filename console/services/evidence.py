@@ -15,7 +15,7 @@ from infra.store import Row, Store, checkpoints
 from processors.evidence import erasure
 from processors.evidence.reading import newest_checkpoints
 from schemas import events
-from schemas.chain import Checkpoint, Erasures, Signer, Trust, public_keys
+from schemas.chain import Checkpoint, Erasures, Signer, Trust
 from schemas.config import Config
 from schemas.errors import CustomsError
 from schemas.log import Topic
@@ -28,7 +28,7 @@ CHAINING_SECONDS = 10
 
 def own_trust(config: Config) -> Trust:
     """Trust in the installation's own signing keys."""
-    return Trust(public_keys(Keys(config).ring("checkpoint")))
+    return Trust(Keys(config).public())
 
 
 def kept_checkpoints(config: Config, trust: Trust, warn: Callable[[str], None]) -> list[Checkpoint]:

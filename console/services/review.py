@@ -10,7 +10,7 @@ import pwd
 import socket
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -96,7 +96,9 @@ class Review:
 
     def diff(self, state: ToolState) -> list[str]:
         """The waiting definition against the pinned one: every line, behind `+`, `-` or a space."""
-        old, new = self._lines(state.pinned), self._lines(state.waiting or state.pinned)
+        old, new = [], self._lines(state.waiting or state.pinned)
+        with suppress(CustomsError):  # after `keys reset seal`, the whole definition shows as new
+            old = self._lines(state.pinned)
         changes = list(difflib.unified_diff(old, new, lineterm="", n=len(old) + len(new)))[3:]
         return changes or [f" {line}" for line in new]
 

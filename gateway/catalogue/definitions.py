@@ -52,10 +52,10 @@ class Definition:
         except Exception:  # any fault in the server's schema: a client cannot hold results to it either
             return None
 
-    def as_control(self, sealer: Sealer) -> Control:
+    def as_control(self, sealer: Sealer, *, again: bool = False) -> Control:
         """The message that stores it. It is sealed, since it may be one person's, or hold what is masked."""
         sealed = sealer.seal(zlib.compress(self.raw), "definition", self.digest)
-        return Control.first_sight("definition", self.digest, sealed=sealed)
+        return (Control.decision if again else Control.first_sight)("definition", self.digest, sealed=sealed)
 
     @classmethod
     def from_control(cls, control: ControlState, sealer: Sealer, digest: str) -> "Definition | None":

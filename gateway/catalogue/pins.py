@@ -92,7 +92,7 @@ class Catalogue:
         tools: dict[str, Definition] = {}
         for tool in await self._definitions.parsed(self._route.name, texts):
             tools.setdefault(tool.name, tool)
-        if unknown := [tool for tool in tools.values() if not self._is_known(scope, tool)]:
+        if unknown := [tool for tool in tools.values() if not self._is_settled(scope, tool)]:
             await asyncio.shield(self._report(scope, unknown))
         for route, tool, reason in self._imitations.among(self._route.name, tools.values()):
             await self._record(route, tool, "imitation", self._route.inspector.excerpt(reason))
@@ -108,6 +108,13 @@ class Catalogue:
         if pin or listed or self._route.settings.pinning == "review":
             raise Refusal("tool.unapproved", f"the tool {name} is withheld: {_REASONS['pending']}")
         return None
+
+    def _is_stored(self, tool: Definition) -> bool:
+        """False too for one that was sealed with a key that has since been lost."""
+        return self._definitions.stored(tool.digest, self._route.sealer) is not None
+
+    def _is_settled(self, scope: str, tool: Definition) -> bool:
+        return self._is_known(scope, tool) and self._is_stored(tool)
 
     def _is_known(self, scope: str, tool: Definition) -> bool:
         """Whether the definition is pinned, or still waits for a review that the route's `pinning` needs."""
@@ -148,12 +155,13 @@ class Catalogue:
         async with self._sightings.reporting:
             messages, events, pinning = [], [], self._route.settings.pinning
             for tool, poisoned in examined.items():
-                if self._is_known(scope, tool):
-                    continue
-                if not self._control.get(("definition", tool.digest)):
+                if not self._is_stored(tool):
                     if not self._affords(scope, tool):
                         continue
-                    messages.append(tool.as_control(self._route.sealer))
+                    again = self._control.get(("definition", tool.digest)) is not None
+                    messages.append(tool.as_control(self._route.sealer, again=again))
+                if self._is_known(scope, tool):
+                    continue
                 about = (self._route.name, tool.name, scope)
                 state: PinState = "pending" if pinning == "review" else "pinned"
                 state = "poisoned" if poisoned else "changed" if self._control.get(("pin", *about)) else state

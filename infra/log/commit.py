@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, Final, Generic, TypeVar
 
-from infra.log.journal import DISK_ERRORS, Journal, claim
+from infra.log.journal import DISK_ERRORS, Journal, Report, claim
 from schemas.errors import CustomsError, Unrecordable
 
 logger = logging.getLogger(__name__)
@@ -114,12 +114,12 @@ def _refuse(done: "asyncio.Future[None]", problem: str) -> None:
 
 
 class JournalWriter:
-    """Appends to a journal from a thread of its own. After a failure it probes until the disk is back."""
+    """Appends to a journal from a thread of its own. It keeps probing an idle or a failed one."""
 
-    def __init__(self, folder: Path, name: str | None = None) -> None:
+    def __init__(self, folder: Path, report: Report, name: str | None = None) -> None:
         """With a name, the file is shared with other processes. Without, it is this process's alone."""
         self.path = folder / f"{name}.db" if name else None
-        self._folder = folder
+        self._folder, self._report = folder, report
         self._claim: BinaryIO | None = None
         self._journal: Journal | None = None
         self._failure: str | None = None
@@ -140,7 +140,7 @@ class JournalWriter:
         self._loop.call_soon_threadsafe(self.opened.set)
         while True:
             try:
-                batch = self._batches.get(timeout=PROBE_SECONDS if self._failure else None)
+                batch = self._batches.get(timeout=PROBE_SECONDS)
             except queue.Empty:
                 self._write([])
                 continue
@@ -158,11 +158,13 @@ class JournalWriter:
             if self.path is None:
                 self.path, self._claim = claim(self._folder)
             if self._journal is None:
-                self._journal = Journal(self.path)
+                self._journal = Journal(self.path, self._report)
             if batch:
                 self._journal.append(batch)
             elif self._failure:
                 self._journal.probe()
+            else:
+                self._journal.span()  # notices a file that was deleted
         except (*DISK_ERRORS, CustomsError) as error:
             if not self._failure:
                 logger.error("cannot write to the journal in %s: %s", self._folder, error)

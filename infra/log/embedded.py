@@ -8,15 +8,22 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Final, Self
 
 from infra.log.commit import JournalWriter
 from infra.log.journal import DISK_ERRORS, PROCESS_JOURNALS, Journal
 from schemas.errors import CustomsError
-from schemas.log import Entry, Topic
+from schemas.log import Entry, Outgoing, Topic
 
 POLL_SECONDS: Final = 0.25
+
+
+def report(folder: Path, alert: Outgoing) -> None:
+    """Publishes an alert about a journal, from whichever thread or process found the fault."""
+    with closing(Journal(folder / f"{alert.topic}.db")) as journal:
+        journal.append([alert.value])
 
 
 class Journals:
@@ -28,14 +35,13 @@ class Journals:
         self._lock = threading.Lock()
 
     def all(self) -> list[Journal]:
-        paths = sorted(
+        found = list(
             self._folder.glob(PROCESS_JOURNALS if self._topic is Topic.EVENTS else f"{self._topic}.db")
         )
         with self._lock:
-            for path in paths:
-                if path not in self._open:
-                    self._open[path] = Journal(path)
-            return [self._open[path] for path in paths]
+            for path in set(found) - self._open.keys():
+                self._open[path] = Journal(path, partial(report, self._folder), create=False)
+            return [self._open[path] for path in sorted(self._open)]
 
     def ends(self) -> dict[str, int]:
         return {journal.source: journal.span().stop for journal in self.all()}
@@ -61,7 +67,7 @@ def reached(positions: Mapping[str, int], ends: Mapping[str, int]) -> bool:
 class EmbeddedLog:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._events = JournalWriter(folder)
+        self._events = JournalWriter(folder, partial(report, folder))
         self._writers = {Topic.EVENTS: self._events}
 
     async def __aenter__(self) -> Self:
@@ -77,7 +83,7 @@ class EmbeddedLog:
 
     def append(self, topic: Topic, key: str, value: bytes) -> Awaitable[None]:
         if (writer := self._writers.get(topic)) is None:
-            writer = self._writers[topic] = JournalWriter(self._folder, topic)
+            writer = self._writers[topic] = JournalWriter(self._folder, partial(report, self._folder), topic)
         return writer.submit(value, len(key) + len(value))
 
     def read(self, topic: Topic, *, follow: bool = False) -> AsyncIterator[list[Entry]]:

@@ -12,6 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from infra.log import topics
 from infra.log.kafka_internals import REQUEST_SECONDS as REQUEST_SECONDS
 from infra.log.kafka_internals import Cluster, stop
+from infra.log.kafka_tokens import token_provider
 from infra.tls import client_context
 from schemas.config.log import Kafka
 from schemas.log import Entry, Topic
@@ -39,6 +40,8 @@ def client_options(settings: Kafka) -> dict[str, Any]:
         options["sasl_mechanism"] = settings.sasl.mechanism
         options["sasl_plain_username"] = settings.sasl.username
         options["sasl_plain_password"] = settings.sasl.password.get_secret_value()
+        if settings.sasl.mechanism == "OAUTHBEARER":
+            options["sasl_oauth_token_provider"] = token_provider(settings.sasl)
     return options
 
 
@@ -63,9 +66,11 @@ def entry_of(message: Any) -> Entry:
 
 @asynccontextmanager
 async def administering(settings: Kafka) -> AsyncIterator[Any]:
-    admin = AIOKafkaAdminClient(**client_options(settings))
+    admin = AIOKafkaAdminClient(**(options := client_options(settings)))
     try:
         async with asyncio.timeout(REQUEST_SECONDS):
+            if provider := options.get("sasl_oauth_token_provider"):
+                await provider.token()  # the client would hide why it got none
             await admin.start()
             yield admin
     finally:

@@ -4,17 +4,22 @@
   as much for each small batch. So batches go straight to the brokers.
 - None gives a topic's id, which alone tells a recreated topic from the old one.
 - A consumer's `stop` may never end.
+- Each lets a broker create a topic that it asks about, with the wrong settings.
 """
 
 import asyncio
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Final
 
+import aiokafka.admin.client
+import aiokafka.client
 from aiokafka import AIOKafkaClient, TopicPartition, errors
 from aiokafka.protocol import types
 from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
@@ -25,6 +30,9 @@ REQUEST_SECONDS: Final = 10
 STOP_SECONDS: Final = 1
 BATCH_BYTES: Final = 512 * 1024  # a larger value travels alone
 _ALL_REPLICAS: Final = -1
+
+for _module in (aiokafka.client, aiokafka.admin.client):
+    _module.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
 _TEXT, _INT, _Array = types.CompactString("utf-8"), types.Int32, types.CompactArray
 _UUID = (("id_high", types.Int64), ("id_low", types.Int64))

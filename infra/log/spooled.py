@@ -6,20 +6,24 @@ Kafka, until the spool has drained: so equal keys stay in order. Spools of depar
 
 import asyncio
 import logging
+import zlib
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, closing, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Final, Self
 
 import orjson
 
 from infra import metrics
-from infra.files import try_lock
-from infra.log import kafka
+from infra.files import try_lock, write_private
+from infra.log import kafka, salvage, topics
 from infra.log.commit import MAX_VALUE_BYTES, GroupCommit, JournalWriter
 from infra.log.journal import DISK_ERRORS, Journal, process_journals
 from infra.log.kafka_internals import Cluster
-from infra.tasks import pause
+from infra.tasks import pause, run_together
+from schemas import events
+from schemas.alerts import pipeline_alert
 from schemas.config.log import Kafka
 from schemas.errors import CustomsError, Unrecordable
 from schemas.log import Entry, Outgoing, Topic
@@ -30,28 +34,46 @@ SEND_SECONDS: Final = 1.5
 START_SECONDS: Final = 1
 RETRY_SECONDS: Final = 0.5
 SWEEP_SECONDS: Final = 2
+CHECK_TOPICS_SECONDS: Final = 60
 LAST_DRAIN_SECONDS: Final = 3
 # Callers wait while the spool's last entries are sent, so that it can be emptied under load.
 HANDOVER_ENTRIES: Final = 512
 DRAIN_BYTES: Final = 1024 * 1024
 
 
+def _checksum(topic: str, key: str, value: bytes) -> int:
+    return zlib.crc32(value, zlib.crc32(f"{topic} {key}".encode()))
+
+
 def _pack(message: Outgoing) -> bytes:
-    address = orjson.dumps([message.topic, message.key.encode(errors="replace").decode()])
-    return address + b"\n" + message.value
+    topic, key = message.topic, message.key.encode(errors="replace").decode()
+    return orjson.dumps([topic, key, _checksum(topic, key, message.value)]) + b"\n" + message.value
 
 
-def _unpack(entry: Entry) -> Outgoing:
+def _unpack(entry: Entry, path: Path) -> list[Outgoing]:
+    """The entry's message. One that is damaged is set aside, and an event and an alert take its place."""
     address, _, value = entry.value.partition(b"\n")
-    topic, key = orjson.loads(address)
-    return Outgoing(Topic(topic), key, value)
+    with suppress(ValueError, TypeError):
+        topic, key, *checksum = orjson.loads(address)  # the first release wrote no checksum
+        if checksum in ([], [_checksum(topic, key, value)]) and isinstance(key, str):
+            return [Outgoing(Topic(topic), key, value)]
+    digest = sha256(entry.value).hexdigest()
+    write_private(kept := salvage.folder_for(path) / f"{digest[:16]}.entry", entry.value)
+    message = f"Entry {entry.offset} of {path} is damaged, and was set aside as {kept}."
+    logger.error("%s", message)
+    detail = {"sha256": digest, "size": len(entry.value)}
+    record = events.new_record("damage", {"rule": "spool.damaged", "reason": message, "detail": detail})
+    alert = pipeline_alert("spool.damaged", "A spooled event was damaged", message, digest)
+    return [Outgoing(Topic.EVENTS, "", events.encode(record)), alert]
 
 
 class SpooledLog:
     def __init__(self, settings: Kafka, folder: Path) -> None:
         kafka.client_options(settings)  # a mistake in `tls` is reported now
         self._settings, self._folder = settings, folder
-        self._spool = JournalWriter(folder)
+        self._loop = asyncio.get_running_loop()
+        self._reported: set[str] = set()
+        self._spool = JournalWriter(folder, self._report)
         self._direct: Cluster | None = None  # None while writes go to the spool
         self._outage: str | None = None
         self._sent: dict[Path, int] = {}  # kept in memory too, since a full disk cannot be trimmed
@@ -97,6 +119,25 @@ class SpooledLog:
         except kafka.KAFKA_ERRORS as error:
             raise CustomsError(kafka.explain(self._settings, error)) from None
 
+    def _report(self, alert: Outgoing) -> None:
+        self._loop.call_soon_threadsafe(self.append, *alert)
+
+    async def _check_topics(self) -> None:
+        """Alerts once for each unsafe setting. A command that ends quickly does not get this far."""
+        await asyncio.sleep(SWEEP_SECONDS)
+        while True:
+            with suppress(*kafka.KAFKA_ERRORS):  # the writes find an outage
+                async with kafka.administering(self._settings) as admin:
+                    unsafe, unchecked = await topics.check(admin, self._settings)
+                for text in sorted({*unsafe, *unchecked} - self._reported):
+                    logger.warning("%s", text)
+                    self._reported.add(text)
+                    if text in unsafe:
+                        self._report(
+                            pipeline_alert("topic.unsafe", "A Kafka topic could lose data", text, text)
+                        )
+            await pause(CHECK_TOPICS_SECONDS)
+
     async def _write(self) -> None:
         while True:
             batch = await self._batches.get()
@@ -135,7 +176,7 @@ class SpooledLog:
         while True:
             try:
                 async with kafka.connected(self._settings) as cluster:
-                    await self._serve(cluster)
+                    await run_together(self._serve(cluster), self._check_topics())
             except Exception as error:
                 self._lose(error)
             self._settled.set()
@@ -180,13 +221,13 @@ class SpooledLog:
         """Send until at most `leave` entries remain. A spool that cannot be read is left for later."""
         while path and (entries := await asyncio.to_thread(self._next, path, leave)):
             async with asyncio.timeout(kafka.REQUEST_SECONDS):
-                await cluster.send([_unpack(entry) for entry in entries])
+                await cluster.send([message for entry in entries for message in _unpack(entry, path)])
             self._sent[path] = entries[-1].offset + 1
 
     def _next(self, path: Path, leave: int) -> list[Entry]:
         sent = self._sent.get(path, 0)
         try:
-            with closing(Journal(path)) as journal:
+            with closing(Journal(path, self._report, create=False)) as journal:
                 with suppress(*DISK_ERRORS):
                     if journal.trim(sent):
                         while journal.trim(sent):
@@ -201,5 +242,5 @@ class SpooledLog:
     def _depth(self) -> int:
         if self._spool.path is None:
             return 0
-        with closing(Journal(self._spool.path)) as journal:
+        with closing(Journal(self._spool.path, self._report, create=False)) as journal:
             return len(journal.span())

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 VERSION: Final = 1
 POLL_SECONDS: Final = 0.1
 TRIM_SECONDS: Final = 1
+TRUST_CLOCK_SECONDS: Final = 3600
 TRIM_PAUSE_SECONDS: Final = 0.01  # lets the file's writer in between steps
 # How long a stage that may lag can hold up a clean stop, a command, and the move to Kafka.
 LAG_AT_STOP_SECONDS: Final = 1
@@ -65,18 +66,22 @@ def _load_cursors(folder: Path) -> Cursors:
 
 class JournalRunner:
     def __init__(self, config: Config, lag_seconds: float = LAG_AT_STOP_SECONDS) -> None:
-        self._folder, self._lag_seconds = folder_of(config), lag_seconds
+        self._config, self._folder, self._lag_seconds = config, folder_of(config), lag_seconds
         self._cursors = _load_cursors(self._folder)
         self._journals = {topic: Journals(self._folder, topic) for topic in Topic}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._unscrubbed: set[str] = set()
+        self._lock: BinaryIO | None = None
+        self._started, self._started_monotonic = time.time(), time.monotonic()
 
     def close(self) -> None:
         for journals in self._journals.values():
             journals.close()
+        if self._lock:
+            self._lock.close()
 
     async def run(self, workers: Collection[Worker]) -> None:
-        await run_together(self._keep_trimming(workers), *map(self._feed, workers))
+        await run_together(self._keep_house(workers), *map(self._feed, workers))
 
     async def drain(self, workers: Collection[Worker]) -> None:
         for worker in workers:
@@ -126,6 +131,8 @@ class JournalRunner:
                 await worker.process(batch)
                 positions |= positions_after(batch)
                 self._save()
+            if not entries and any(lags.values()):  # all that was left is a hole
+                positions |= ends
         return entries
 
     def _ends(self, worker: Worker) -> dict[str, int]:
@@ -147,14 +154,18 @@ class JournalRunner:
             draft.write_bytes(orjson.dumps({"v": VERSION, "stages": self._cursors}))
             draft.replace(self._folder / "cursors.json")
 
-    async def _keep_trimming(self, workers: Collection[Worker]) -> None:
+    async def _keep_house(self, workers: Collection[Worker]) -> None:
         while True:
             await asyncio.sleep(TRIM_SECONDS)
             with suppress(*DISK_ERRORS, CustomsError):  # the stages report a journal that is unwell
+                self._lock = runner_lock(self._config) or self._lock  # in case its file was deleted
                 await asyncio.to_thread(self._trim, workers)
 
     def _trim(self, workers: Collection[Worker], *, scrub: bool = False) -> None:
-        old = time.time() - alerts.RETENTION_DAYS * 86_400
+        # Alerts age by the time since the start, so a clock that is wrong for a while removes none.
+        running = time.monotonic() - self._started_monotonic
+        now = min(time.time(), self._started + running) if running > TRUST_CLOCK_SECONDS else 0
+        old = now - alerts.RETENTION_DAYS * 86_400
         for topic, written_before in {
             Topic.EVENTS: float("inf"),
             **dict.fromkeys(alerts.TOPICS, old),

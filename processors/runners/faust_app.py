@@ -18,6 +18,7 @@ from typing import Any, Final
 
 import faust
 from aiokafka import TopicPartition
+from faust.auth import OAuthCredentials
 from mode import CrashingSupervisor
 
 from infra.log import kafka
@@ -195,7 +196,10 @@ def _partitions_added(topic: str, before: int, after: int) -> list[Outgoing]:
 
 
 def _credentials(settings: Kafka) -> Any:
-    context = kafka.client_options(settings)["ssl_context"]
+    options = kafka.client_options(settings)
+    context = options["ssl_context"]
+    if provider := options.get("sasl_oauth_token_provider"):
+        return OAuthCredentials(oauth_cb=provider, ssl_context=context)
     if sasl := settings.sasl:
         password = sasl.password.get_secret_value()
         return faust.SASLCredentials(

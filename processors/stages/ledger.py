@@ -10,7 +10,7 @@ from processors.evidence.erasure import Eraser
 from processors.evidence.retention import Expiry
 from processors.stages.base import Context, Stage, by_source
 from schemas.alerts import pipeline_alert
-from schemas.chain import DAY_US, Checkpoint, Role, Signer, Trust, public_keys
+from schemas.chain import DAY_US, Checkpoint, Role, Signer, Trust
 from schemas.errors import CustomsError
 from schemas.log import Entry, Outgoing, Topic
 
@@ -29,11 +29,12 @@ class Ledger(Stage):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._store = context.store
-        self._eraser, self._expiry = Eraser(context.store), Expiry(context.store)
+        self._eraser, self._expiry = Eraser(context.store), Expiry(context.store, context.clock)
         self._heads: dict[str, Head] = {}  # by source
         self._newest: dict[str, Checkpoint] = {}  # by chain
         self._last_batch = 0
-        self._clean_after = 0
+        self._clean_after = float("-inf")
+        self._looked_for_lost = False
 
     def process(self, entries: Sequence[Entry]) -> Sequence[Outgoing]:
         self._prepare()
@@ -57,7 +58,7 @@ class Ledger(Stage):
     def tick(self) -> Sequence[Outgoing]:
         """Also vouches that the sources without lag have had nothing more."""
         self._prepare()
-        expiries, sources = self._clean(), self.caught_up
+        expiries, sources = [*self._close_lost(), *self._clean()], self.caught_up
         # The record is complete only up to its least recent chain, so the silent ones follow the busy ones.
         due = max(self._last_batch, self.context.now() - IDLE_CHECKPOINT_US)
         if not self._newest or any(each.time < due for each in self._open(sources)):
@@ -76,23 +77,41 @@ class Ledger(Stage):
         self._heads.pop(source, None)
         return self._sign([(Head.at(each), "final") for each in self._open({source})])
 
+    def _close_lost(self) -> list[Outgoing]:
+        """Once: ends the chains of this machine's journals that went while no process had them open."""
+        outgoing: list[Outgoing] = []
+        config = self.context.config
+        for signed in () if self._looked_for_lost or config.kafka else checkpoints.kept_on_disk(config):
+            last = self._learn(signed)
+            if not (last and last.source.startswith("journal/")):
+                continue
+            if last.role != "final" and not (config.data_dir / f"{last.source}.db").exists():
+                message = (
+                    f"{last.source} is gone, with any events after offset {last.seq}. Its chain is closed."
+                )
+                outgoing += self.retire(last.source)
+                outgoing.append(
+                    pipeline_alert("journal.deleted", "A journal was deleted", message, last.chain)
+                )
+        self._looked_for_lost = True
+        return outgoing
+
     def _prepare(self) -> None:
         """A new key, or a new erasure, takes effect without a restart."""
-        ring = self.context.keys.ring("checkpoint")
-        self._signer, self._trust = Signer(ring[0]), Trust(public_keys(ring))
+        self._signer = Signer(self.context.keys.ring("checkpoint")[0])
+        self._trust = Trust(self.context.keys.public())
         self._eraser.learn([each.data for each in self.context.control.all("erasure")], self._trust)
 
     def _clean(self) -> list[Outgoing]:
         """Erase and expire. A deletion that ClickHouse keeps refusing must not halt the chain."""
-        if (now := self.context.now()) < self._clean_after:
+        now, elapsed = self.context.now(), self.context.clock.monotonic()
+        if elapsed < self._clean_after:
             return []
         try:
             self._eraser.tick(now)
-            return self._expiry.tick(
-                now, self.context.config.evidence.retention_days, self._signer, self._trust
-            )
+            return self._expiry.tick(self.context.config.evidence.retention_days, self._signer, self._trust)
         except CustomsError as error:
-            self._clean_after = now + CLEANING_RETRY_US
+            self._clean_after = elapsed + CLEANING_RETRY_US / 1e6
             title = "An erasure or expiry could not finish"
             message = (
                 f"It is tried again every minute. {error if isinstance(error, StoreUnavailable) else ''}"
@@ -139,17 +158,17 @@ class Ledger(Stage):
         weighed: Counter[str] = Counter()
         for entry in reversed(self.context.read(Topic.CHECKPOINTS) if self.context.config.kafka else []):
             if weighed[entry.key] < CHECKPOINTS_WEIGHED:
-                weighed[entry.key] += self._learn(entry.value.decode(errors="replace"))
+                weighed[entry.key] += bool(self._learn(entry.value.decode(errors="replace")))
 
-    def _learn(self, signed: str) -> bool:
-        """False if the checkpoint is not authentic."""
+    def _learn(self, signed: str) -> Checkpoint | None:
+        """None if the checkpoint is not authentic."""
         try:
             checkpoint = Checkpoint.open(signed, self._trust)
         except ValueError:
-            return False
+            return None
         known = self._newest.get(checkpoint.chain, checkpoint)
         self._newest[checkpoint.chain] = max(known, checkpoint, key=lambda each: each.rank)
-        return True
+        return checkpoint
 
     def _open(self, sources: Collection[str]) -> list[Checkpoint]:
         return [each for each in self._newest.values() if each.source in sources and each.role != "final"]

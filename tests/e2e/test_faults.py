@@ -6,6 +6,7 @@ import http.client
 import itertools
 import json
 import resource
+import shutil
 import signal
 import sys
 import threading
@@ -14,7 +15,7 @@ import pytest
 
 from infra.log.journal import Journal, process_journals
 from tests.support import clickhouse
-from tests.support.kafka import kafka_settings, produce, shared_broker
+from tests.support.kafka import ThreeBrokers, administer, kafka_settings, produce, shared_broker
 from tests.support.programs import eventually, free_port
 from tests.support.stack import EVERYTHING, Stack, fetch
 from tests.support.upstream import Upstream, tool
@@ -228,3 +229,44 @@ def test_kills_then_an_unreadable_event_then_a_full_disk(trial):
     write_something_unreadable(trial)
     fill_the_disk(trial)
     trial.judge(alerts=["chain.unreadable"])
+
+
+@pytest.mark.parametrize("trial", ["journal"], indirect=True)
+def test_the_journals_files_are_deleted_again_and_again(trial):
+    trial.start()
+    folder = trial.stack.folder / ".customs/journal"
+    for pattern in ("events-*.db", "events-*.db-wal", "*"):
+        for path in folder.glob(pattern):
+            path.unlink(missing_ok=True)
+        trial.answers()
+    shutil.rmtree(folder, ignore_errors=True)
+    trial.answers()
+    assert set(trial.statuses.values()) == {200}
+    alerts = trial.alerts()
+    assert set(alerts) == {"journal.deleted"}
+    trial.judge(alerts)
+
+
+@pytest.mark.parametrize("trial", ["journal"], indirect=True)
+def test_of_three_brokers_one_is_down_at_the_first_start_and_another_is_killed_later(trial, tmp_path):
+    with ThreeBrokers(tmp_path) as cluster:
+        kafka = {"bootstrap": cluster.bootstrap, "prefix": "three", "partitions": 3, "session_seconds": 3}
+        trial.stack.configure(kafka=kafka)
+        cluster.start(1)
+        cluster.start(2)
+        with trial.stack.running("gateway"):
+            assert trial.stack.call("echo", {"number": 0}).result
+            eventually(lambda: "set kafka.replicas" in trial.stack.log.read_text())
+        assert administer(kafka, lambda admin: admin.list_topics()) == []
+        trial.upstream.received.clear()
+        shutil.rmtree(trial.stack.folder / ".customs")
+        cluster.start(3)
+        trial.start()
+        assert "reachable; topics: three." in trial.stack.customs("doctor").stdout
+        (events,) = administer(kafka, lambda admin: admin.describe_topics(["three.events"]))
+        assert [len(partition["replicas"]) for partition in events["partitions"]] == [3, 3, 3]
+        cluster.kill(2)
+        trial.answers()
+        trial.judge()
+        assert set(trial.statuses.values()) == {200}
+        trial.exits.close()

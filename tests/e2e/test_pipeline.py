@@ -14,6 +14,7 @@ from infra.log import open_log
 from infra.store import open_store
 from schemas.control import Control
 from schemas.log import Topic
+from tests.support import clickhouse
 from tests.support.kafka import administer, check_against_schemas, kafka_settings, messages, produce
 from tests.support.programs import CUSTOMS, eventually, free_port, running
 from tests.support.stack import EVERYTHING, Stack, fetch
@@ -259,3 +260,21 @@ def test_the_processors_follow_the_configuration_file(tmp_path, upstream, log):
         stack.call("echo", {"to": EMAIL}, route="mail")
         eventually(lambda: received[1:] == [("/second", "flow")])
         eventually(lambda: b"suspended" in stack.call("echo", {}).body)
+
+
+def test_a_trifecta_that_spans_restarts_while_the_store_is_away_is_late_and_not_lost(tmp_path, upstream):
+    stack, store_port, port = new_stack(tmp_path, upstream), free_port(), free_port()
+    with stack.running("gateway"):
+        with clickhouse.front(tmp_path / "store", store_port) as url:
+            stack.configure(clickhouse=clickhouse.settings(url))
+            stack.call("read_issue", {})
+            stack.call("read_repository", {})
+            stack.rows(count=2)
+        stack.call("open_pull_request", {})
+        stack.call("customer", {}, route="mail")
+        with stack.running("processors", "--health-listen", f"127.0.0.1:{port}", port=port) as processors:
+            eventually(lambda: b"rules.sequences: " in fetch(f"http://127.0.0.1:{port}/healthz").body)
+            processors.kill()
+        assert [alert["rule"] for alert in alerts(stack)] == ["tool.denied"]
+        with clickhouse.front(tmp_path / "store", store_port), stack.running("processors"):
+            assert [len(alert["call_ids"]) for alert in eventually(lambda: alerts(stack, "trifecta"))] == [3]

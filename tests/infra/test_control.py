@@ -4,9 +4,10 @@ import sqlite3
 
 import pytest
 
-from infra.control import ControlState
+from infra.control import SPARE_LINES, ControlState
 from infra.keys import Keys
 from infra.log import open_log
+from schemas import events
 from schemas.config import Config
 from schemas.control import Control
 from schemas.errors import Unrecordable
@@ -133,3 +134,48 @@ def test_a_pin_that_the_gateway_could_not_write_is_written_later(tmp_path):
         upstream.tools[:] = [tool("echo", "The second.")]
         with stack.running("gateway"):
             assert described() == ["The first."]
+
+
+async def test_a_later_decision_wins_over_one_from_a_clock_that_ran_ahead(pair):
+    ours, _, _, theirs = pair
+    await ours.publish(early := Control(TOOL, events.now() + 3600 * 1_000_000, {"active": False}))
+    await learns(theirs, early)
+    await theirs.publish(Control.decision(*TOOL, active=True))
+    assert theirs.get(TOOL).data == {"active": True}
+    await learns(ours, theirs.get(TOOL))
+
+
+async def test_a_change_writes_only_itself_and_equal_pins_are_held_once(tmp_path):
+    def pins(person):
+        return [
+            Control.first_sight("pin", "crm", f"tool-{n}", person, digest=f"{n:032x}") for n in range(100)
+        ]
+
+    path = tmp_path / "a/control/state.jsonl"
+    async with replica(tmp_path, "a") as (control, *_):
+        await control.publish(Control.first_sight("definition", "large", sealed="x" * 900_000))
+        await control.publish(*(pin for person in range(100) for pin in pins(f"person-{person}")))
+    before, inode = path.read_bytes(), path.stat().st_ino
+    async with replica(tmp_path, "a") as (control, *_), replica(tmp_path, "a") as (other, *_):
+        await control.publish(*(added := pins("newcomer")))
+        await learns(other, added[-1])
+        held = other.all("pin")
+    assert (len(held), len({id(pin.data) for pin in held}), len({id(pin.subject[2]) for pin in held})) == (
+        10_100,
+        100,
+        100,
+    )
+    after = path.read_bytes()
+    assert (
+        path.stat().st_ino == inode and after.startswith(before) and len(after[len(before) :].split()) == 100
+    )
+
+
+async def test_the_copy_on_disk_sheds_what_is_outdated_and_comes_back_if_it_is_deleted(tmp_path):
+    path, away = tmp_path / "a/control/state.jsonl", {"bootstrap": f"127.0.0.1:{free_port()}"}
+    async with replica(tmp_path, "a", away) as (control, *_):
+        await control.publish(*(Control(TOOL, n, {"active": True}) for n in range(1, SPARE_LINES + 10)))
+        await asyncio.to_thread(eventually, lambda: len(path.read_bytes().split()) == 1)
+        line = path.read_bytes().split()
+        path.unlink()
+        await asyncio.to_thread(eventually, lambda: path.exists() and path.read_bytes().split() == line)

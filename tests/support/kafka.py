@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
+from infra import local_kafka
+from infra.log import kafka_internals  # noqa: F401 (keeps these clients from creating topics)
 from schemas.log import Topic
 from tests.support.programs import CUSTOMS, free_port, need, running
 
@@ -57,7 +60,12 @@ class Broker:
             "listener.security.protocol.map": ",".join(
                 ["CONTROLLER:PLAINTEXT", *(f"{n}:{n}" for n in ports)]
             ),
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "auto.create.topics.enable": "true",  # as a stock broker has it
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+            # It takes an unsigned JWT, and checks its subject and expiry.
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+                f'{module}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="kafka";'
+            ),
             "listener.name.sasl_ssl.plain.sasl.jaas.config": plain,
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,
             "listener.name.ssl.ssl.client.auth": "required",
@@ -99,6 +107,49 @@ class Broker:
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)
+
+
+class ThreeBrokers(contextlib.ExitStack):
+    """A cluster whose first node is also its controller."""
+
+    JAVA = ("java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+
+    def __init__(self, folder):
+        super().__init__()
+        need("java", "mvn")
+        self.folder, self.processes = Path(folder), {}
+        self.ports, self._controller = {node: free_port() for node in (1, 2, 3)}, f"127.0.0.1:{free_port()}"
+        self.bootstrap = ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
+
+    def start(self, node):
+        listeners = f"PLAINTEXT://127.0.0.1:{self.ports[node]}"
+        properties = {
+            "node.id": node,
+            "process.roles": "broker,controller" if node == 1 else "broker",
+            "listeners": f"{listeners},CONTROLLER://{self._controller}" if node == 1 else listeners,
+            "controller.quorum.voters": f"1@{self._controller}",
+            "controller.listener.names": "CONTROLLER",
+            "log.dirs": self.folder / f"logs-{node}",
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            "offsets.topic.num.partitions": 2,
+            "broker.heartbeat.interval.ms": 500,
+            "broker.session.timeout.ms": 4000,
+            "log.cleaner.dedupe.buffer.size": 8 << 20,
+        }
+        path = self.folder / f"{node}.properties"
+        path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
+        java = [*self.JAVA, "-cp", local_kafka.libraries() / "*"]
+        if not properties["log.dirs"].exists():
+            tool = ["kafka.tools.StorageTool", "format", "--cluster-id", "dGhyZWUtYnJva2Vycy0wMA", "-c", path]
+            subprocess.run([*java, *tool], check=True, capture_output=True)
+        started = running([*java, "kafka.Kafka", path], self.folder / f"{node}.log", port=self.ports[node])
+        self.processes[node] = self.enter_context(started)
+        self.callback(self.processes[node].kill)
+
+    def kill(self, node):
+        self.processes[node].kill()
+        self.processes[node].wait()
 
 
 @functools.cache

@@ -24,6 +24,7 @@ class Trail:
         self.path, self.config, self.store, self.keys = path, config, store, Keys(config)
         self.logs, self.sent, self.controls = defaultdict(list), [], Controls()
         self.behind = 0  # how far in the past the clock stands, in microseconds
+        self.wrong_by = 0  # how far the wall clock alone is ahead
         self.restart()
 
     def restart(self):
@@ -36,10 +37,10 @@ class Trail:
         return self.now() / 1e6
 
     def monotonic(self):
-        return self.time()
+        return (self.now() - self.wrong_by) / 1e6
 
     def now(self):
-        return events.now() - self.behind
+        return events.now() - self.behind + self.wrong_by
 
     @property
     def trust(self):
@@ -71,6 +72,7 @@ class Trail:
 
     def tick(self):
         for message in self.ledger.tick():
+            self.sent.append(message)
             if message.topic is Topic.EVENTS:
                 self.append(message.value)
 

@@ -7,6 +7,6 @@ allow() {
         --add --resource-pattern-type prefixed --allow-principal "$@"
 }
 
-allow User:customs --topic customs. --operation Create --operation Read --operation Write
+allow User:customs --topic customs. --operation Create --operation Read --operation Write --operation DescribeConfigs
 allow User:customs --group customs. --operation Read
 allow User:security --topic customs.alerts. --group security --operation Read

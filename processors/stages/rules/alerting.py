@@ -19,6 +19,9 @@ from schemas.log import Entry, Outgoing, Topic
 
 MAX_COUNTED: Final = 100_000  # events remembered, so that one that is sent again is not counted again
 MAX_TEXT: Final = 1_000
+FRESH_US: Final = 60_000_000
+MAX_TARGETS: Final = 5
+_MANY: Final = f"More than {MAX_TARGETS} different targets. This alert counts the rest together."
 
 MESSAGES: Final = ("call", "message", "close")
 # What is not an event is the ledger's to report.
@@ -32,6 +35,7 @@ class Alerting(Stage):
         super().__init__(context)
         self.groups = Groups(context)
         self._counted: FIFOCache[int, None] = FIFOCache(MAX_COUNTED)
+        self._begun: FIFOCache[Hashable, list[int]] = FIFOCache(MAX_GROUPS)
         self._imposed: FIFOCache[Subject, Control] = FIFOCache(MAX_GROUPS)  # until the control state has them
 
     def tick(self) -> Sequence[Outgoing]:
@@ -52,9 +56,11 @@ class Alerting(Stage):
 
         `earlier` are the calls that led up to it, and `fields` replace those that the record would give.
         """
-        key = (rule, record.get("person", ""), record.get("agent", ""), *about)
-        event = (record["call"], record["kind"], record["n"])
+        who = (rule, record.get("person", ""), record.get("agent", ""))
+        key, event = (*who, *about), (record["call"], record["kind"], record["n"])
         if self.is_new((key, event)):
+            if not (self.groups.find(key, record["time"]) or self._may_begin(who, record["time"])):
+                key, fields = (*who, None), fields | {"route": "", "target": "", "message": _MANY}
             tally = record["kind"] == "refusals"
             calls = () if tally else (*dict.fromkeys(earlier), record["call"])
             count = record.get("count", 1) if tally else 1
@@ -62,6 +68,13 @@ class Alerting(Stage):
                 key, new_alert(alert_id(key, event), record, rule, call_ids=calls, count=count, **fields)
             )
             self.respond(group, record)
+
+    def _may_begin(self, who: Hashable, time: int) -> bool:
+        """A caller can make up targets, so it gets only so many groups of one rule at a time."""
+        begun = [each for each in self._begun.get(who, ()) if time - each <= self.groups.span]
+        if allowed := len(begun) < MAX_TARGETS:
+            self._begun[who] = [*begun, time]
+        return allowed
 
     def is_new(self, fact: Hashable) -> bool:
         new = hash(fact) not in self._counted
@@ -86,10 +99,13 @@ class Alerting(Stage):
         subject, time = (kind, *about.values()), group.last_time
         known = filter(None, (self.context.control.get(subject), self._imposed.get(subject)))
         latest = max(known, key=lambda message: message.version, default=None)
-        if latest and (latest.version >= time or latest.data.get("active")):
+        version, now = time, self.context.now()
+        if latest and latest.version > now > time > now - FRESH_US:  # a clock that ran ahead dated it
+            version = latest.version + 1
+        if latest and (latest.version >= version or latest.data.get("active")):
             return
         reason = f"alert {group.first.id} ({group.first.rule})"
-        message = Control(subject, time, {"active": True, "reason": reason})
+        message = Control(subject, version, {"active": True, "reason": reason})
         value = message.encode(self.context.keys.ring("control"))
         self._imposed[subject] = message
         record = events.new_record("action", {**about, "rule": rule, "reason": reason, "time": time})

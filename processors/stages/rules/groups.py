@@ -37,10 +37,18 @@ class Groups:
         self._unpublished: dict[str, Group] = {}
         self._ready: list[Outgoing] = []
 
+    def find(self, key: Hashable, time: int) -> Group | None:
+        """The group that an event of this time would join."""
+        group = self._open.get(key)
+        return group if group and time - group.first.time <= self.span else None
+
+    @property
+    def span(self) -> float:
+        return self._context.config.alerts.group_seconds * 1e6
+
     def join(self, key: Hashable, time: int, call_ids: tuple[str, ...] = (), count: int = 1) -> Group | None:
         """Count an event in its group, if one is open."""
-        group = self._open.get(key)
-        if group is None or time - group.first.time > self._context.config.alerts.group_seconds * 1e6:
+        if (group := self.find(key, time)) is None:
             return None
         group.count += count
         group.last_time = max(group.last_time, time)

@@ -283,3 +283,18 @@ def test_a_damaged_event_does_not_hide_the_next(tmp_path_factory, damage, noise)
     record = json.loads(blocked("rate.exceeded")[0])["record"] | damage
     bench = Bench(tmp_path_factory.getbasetemp()).feed([noise, events.encode(record)], blocked())
     assert ("tool.denied", 1) in bench.summary()
+
+
+def test_a_caller_cannot_choose_how_many_alerts_it_makes(bench):
+    made_up = [blocked(target=f"made-up-{n}") for n in range(3000)]
+    bench.feed(*made_up, blocked(target="made-up-0"), blocked(person="grace"), *made_up[:100])
+    counts = [(alert.person, alert.target, alert.count) for alert in bench.alerts()]
+    named = [("ada", f"made-up-{n}", 2 if n == 0 else 1) for n in range(5)]
+    assert counts == [*named, ("ada", "", 2995), ("grace", "get_customer", 1)]
+
+
+def test_a_response_is_not_held_off_by_a_decision_from_a_clock_that_ran_ahead(tmp_path):
+    bench = Bench(tmp_path, responses=[{"rules": "tool.*", "action": "suspend"}])
+    bench.state.put(resumed := Control(("suspension", "support-bot"), events.now() + HOUR, {"active": False}))
+    (imposed,) = bench.feed(blocked()).controls()
+    assert imposed.version > resumed.version
