@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Collection
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 
 from schemas.errors import ConfigError
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def parse_time(text: str) -> datetime:
-    """An age such as `2h`, an ISO date or an ISO time. One without an offset is UTC."""
+def parse_time(text: str, *, end: bool = False) -> datetime:
+    """An age such as `2h`, an ISO time, or the start or `end` of an ISO date. Without an offset it is UTC."""
+    with suppress(ValueError):
+        return datetime.combine(date.fromisoformat(text.strip()), time.max if end else time.min, UTC)
     try:
         if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
             return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})

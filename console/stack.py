@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
@@ -11,8 +11,10 @@ from aiohttp import web
 
 from console.supervisor import Supervisor
 from console.web.probes import Probe
+from infra.config_file import load_config
 from infra.http import listening
 from schemas.config import Config
+from schemas.errors import CustomsError
 
 PROBE_SECONDS = 2
 
@@ -45,7 +47,12 @@ async def gateway_workers(path: Path, config: Config, supervisor: Supervisor) ->
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PROBE_SECONDS)) as http,
         supervisor.running(*(("gateway", "-c", str(path), "--worker", address) for address in addresses)),
     ):
-        yield problem
+        try:
+            yield problem
+        finally:
+            with suppress(CustomsError):  # the workers have followed the file
+                config = load_config(path)
+            supervisor.stop_seconds += config.limits.drain_seconds
 
 
 @asynccontextmanager
@@ -53,7 +60,7 @@ async def whole_stack(path: Path, config: Config, supervisor: Supervisor) -> Asy
     """Runs the processors, the gateway and the console, and gives the console's invitation to sign in."""
     # The gateway stops first, so that the processors can chain its last events.
     async with (
-        supervisor.running(("processors", "-c", str(path))),
+        supervisor.running(("processors", "-c", str(path)), restart=True),
         gateway_workers(path, config, supervisor) as problem,
     ):
         from console.web.app import serving  # loads while the children start

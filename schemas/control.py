@@ -18,9 +18,11 @@ VERSION: Final = 1
 SubjectKind = Literal[
     "definition",  # digest; data: {"sealed": the tool definition, compressed and sealed}
     "pin",  # route, tool, person ("" for everyone); data: {"digest": the definition that agents get}
-    "seen",  # route, tool, person; data: {"digest": one that waits for review, "state": why}
+    "seen",  # route, tool, person; data: {"digest": one on offer, "state": why, or withdrawn}
     "quarantine",  # route, tool; data: {"active": bool, "reason": str}
-    "suspension",  # agent; data: {"active": bool, "reason": str}
+    "suspension",  # agent; data: {"active": bool, "reason": str}, and an operator's "by" and "time"
+    "person_suspension",  # person; data: as for an agent's
+    "imitation",  # two tools, each as route/digest, whose likeness has been reported
     "erasure",  # the erasure's id
 ]
 Subject = tuple[str, ...]

@@ -30,6 +30,7 @@ COMMANDS = {
     "tools": "Review tool definitions",
     "agents": "Suspend and resume agents",
     "connections": "List and revoke people's accounts at servers",
+    "people": "Suspend and resume people",
     "scan": "Classify standard input",
     "audit": "Read, verify, export and erase the record",
     "alerts": "Read alerts",
@@ -37,7 +38,10 @@ COMMANDS = {
     "launch": "Start a stdio server under the launch policy",
     "keys": "Rotate keys, and print the public ones",
 }
-MODULES = {"up": "serve", "gateway": "serve", "console": "serve", "agents": "review", "tools": "review"}
+MODULES = {
+    **dict.fromkeys(("up", "gateway", "console"), "serve"),
+    **dict.fromkeys(("tools", "agents", "people"), "review"),
+}
 
 
 class Commands(click.Group):

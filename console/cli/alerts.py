@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from console.cli.base import Installation, command
 from console.cli.options import TIME
 from console.output import cell, csv_lines, print_rows, printable, warn
+from console.services.masking import without_names
 from infra.log import open_log
 from infra.tasks import pause, run_together
 from processors.runners.embedded import catch_up
@@ -104,12 +105,14 @@ async def _show(config: Config, wanted: Wanted, limit: int | None, output_format
             counts: LRUCache[str, int] = LRUCache(len(found) + MAX_GROUPS)
             counts.update({alert.id: alert.count for alert in found.values()})
             await run_together(*map(keep_printing, TOPICS))
+        elif len(shown) < len(chosen) and output_format == "table":
+            warn(f"These are the latest {len(shown)} of {len(chosen):,} alerts; --limit shows more.")
         elif not chosen and output_format == "table":
             warn("No alerts.")
 
 
 def _print(chosen: Iterable[Alert], output_format: str, *, header: bool, aligned: bool) -> None:
-    rows = (alert.row() for alert in chosen)
+    rows = (without_names(alert.row()) for alert in chosen)
     if output_format == "ocsf":
         print_rows((alert.finding() for alert in chosen), (), "jsonl")
     elif output_format == "csv":

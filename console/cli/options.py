@@ -27,6 +27,7 @@ class Parsed(click.ParamType):
 
 
 TIME = Parsed("time", parse_time)
+UNTIL = Parsed("time", functools.partial(parse_time, end=True))
 ADDRESS = Parsed("HOST:PORT", lambda text: text and HostPort.parse(text) and text)
 
 format_option = click.option(
@@ -52,7 +53,7 @@ def time_range(function: Function) -> Function:
     from console.services.queries import Filter
 
     @click.option("--since", type=TIME, help="From this time: an age (2h, 7d), a date or an ISO time.")
-    @click.option("--until", type=TIME, help="Up to this time. A date means its first instant, in UTC.")
+    @click.option("--until", type=UNTIL, help="Up to this time. A date means the end of that day, in UTC.")
     @functools.wraps(function)
     def gather(**options: Any) -> Any:
         which = Filter(**{field.name: options.pop(field.name, None) for field in dataclasses.fields(Filter)})

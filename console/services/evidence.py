@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from console.services import queries
+from console.services.masking import without_names
 from console.services.review import reviewing
 from infra.keys import Keys
 from infra.log import open_log
@@ -95,8 +96,10 @@ class Erasure:
             )
         chosen = [queries.Filter(call_id=call) for call in calls] or [queries.Filter(person=person)]
         pages = (queries.page(store, which, PREVIEW_CALLS) for which in chosen[-PREVIEW_CALLS:])
-        latest = [row for page in pages for row in reversed(page)]
-        total = len(calls) or queries.count(store, chosen[0])
+        latest = [row for page in pages for row in reversed(page) if person in (None, row["person"])]
+        total = len(calls) or store.value(
+            "SELECT count() FROM calls WHERE person = {p:String}", {"p": person}
+        )
         return erasure.covered_bodies(store, self._rules), total, latest
 
     async def announce(self, bodies: int) -> str:
@@ -115,3 +118,10 @@ class Erasure:
         erasure.wait_for_old_parts(store)
         if left := erasure.covered_bodies(store, self._rules):
             raise CustomsError(f"the erasure is recorded, but {left:,} bodies are still stored. Erase again")
+
+    def names_left(self, store: Store) -> int:
+        """How many of the calls have a name or a place in their permanent record, as version 0.1 wrote it."""
+        chosen = "person = {person:String}" if self.person else "call_id IN {calls:Array(String)}"
+        query = f"SELECT target, reason, count() AS size FROM calls WHERE {chosen} GROUP BY ALL"
+        rows = store.stream(query, {"person": self.person or "", "calls": self._calls})
+        return sum(row["size"] for row in rows if without_names(row) != row)

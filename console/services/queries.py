@@ -2,24 +2,20 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache
-from typing import TYPE_CHECKING, Any, Final
+from typing import Final
 
 import orjson
 
+from console.services import people
+from console.services.masking import masked_payload, without_names
 from infra.store import Row, Store
 from schemas.chain import GENESIS
-from schemas.config.detection import Deep
-
-if TYPE_CHECKING:
-    from detectors.deep import DeepScanner
 
 PAGE_CALLS: Final = 50_000
 MAX_CALL_EVENTS: Final = 500
-MAX_SIGHTINGS: Final = 10_000
 
 CSV_COLUMNS: Final = (
     *("call_id", "time", "person", "issuer", "agent", "server", "method", "target"),
@@ -42,14 +38,14 @@ def microseconds(moment: datetime) -> int:
 
 @dataclass(frozen=True)
 class Filter:
-    """Which calls. Each field but the first four must equal the column of its name. Times are inclusive."""
+    """Which calls. Times are inclusive. A field with no remark must equal its column, outer spaces apart."""
 
     since: datetime | None = None
     until: datetime | None = None
     cls: str | None = None  # a class found in either direction, by either tier
     direction: str | None = None  # where something was found: one of DIRECTIONS
+    person: str | None = None  # an id or a display name, in any letter case
     call_id: str | None = None
-    person: str | None = None
     agent: str | None = None
     route: str | None = None
     server: str | None = None
@@ -60,93 +56,99 @@ class Filter:
     outcome: str | None = None
     trace_id: str | None = None
 
-    @property
-    def parameters(self) -> dict[str, Any]:
-        given = ((field.name, getattr(self, field.name)) for field in fields(self))
-        return {
-            name: microseconds(value) if isinstance(value, datetime) else value
-            for name, value in given
-            if value is not None
-        }
 
-    @property
-    def sql(self) -> str:
-        """A condition on the `calls` view. Its values are in `parameters`."""
-        columns = [DIRECTIONS[self.direction]] if self.direction else list(DIRECTIONS.values())
+@dataclass(frozen=True)
+class Condition:
+    """A condition on a view's columns, and the values that it names."""
+
+    sql: str
+    values: Row
+
+    @classmethod
+    def of(cls, store: Store, which: Filter) -> "Condition":
+        """The filter as a condition, with its person looked up."""
+        columns = [DIRECTIONS[which.direction]] if which.direction else list(DIRECTIONS.values())
         special = {
-            "since": "time >= fromUnixTimestamp64Micro({since:Int64})",
-            "until": "time <= fromUnixTimestamp64Micro({until:Int64})",
-            "cls": "(" + " OR ".join(f"has({column}, {{cls:String}})" for column in columns) + ")",
+            "cls": "(" + " OR ".join(f"hasAny({column}, {{cls:Array(String)}})" for column in columns) + ")",
             "direction": f"notEmpty({columns[0]})",
         }
-        conditions = (special.get(name, f"{name} = {{{name}:String}}") for name in self.parameters)
-        return " AND ".join(conditions) or "1"
+        values = {name: [text, text.strip()] for name, text in vars(which).items() if isinstance(text, str)}
+        if which.person:
+            values["person"] = people.called(store, which.person) or [which.person, which.person.strip()]
+        sql = " AND ".join(special.get(name, f"{name} IN {{{name}:Array(String)}}") for name in values)
+        return cls(sql or "1", values).between(which.since, which.until)
+
+    def between(self, since: datetime | None, until: datetime | None) -> "Condition":
+        bounds = (
+            f"time {sign} {_instant(moment)}" for sign, moment in ((">=", since), ("<=", until)) if moment
+        )
+        return Condition(" AND ".join([self.sql, *bounds]), self.values)
+
+
+def _instant(moment: datetime) -> str:
+    return f"fromUnixTimestamp64Micro(toInt64({microseconds(moment)}))"
 
 
 def calls(store: Store, which: Filter, limit: int | None = None) -> Iterator[Row]:
     """Audit rows, oldest first, in bounded memory. With a limit, the most recent ones."""
-    surplus = 0
+    where, surplus = Condition.of(store, which), 0
     if limit is not None:
-        which = _narrowed(store, which, limit)
-        surplus = max(0, count(store, which) - limit)
+        where = _narrowed(store, where, limit)
+        surplus = max(0, _count(store, where) - limit)
     starts = store.query(
         f"""SELECT min(second) AS start FROM (
             SELECT second, sum(size) OVER (ORDER BY second) AS total FROM (
                 SELECT toStartOfSecond(time) AS second, count() AS size
-                FROM calls WHERE {which.sql} GROUP BY second)
+                FROM calls WHERE {where.sql} GROUP BY second)
         ) GROUP BY intDiv(total, {PAGE_CALLS}) ORDER BY start""",
-        which.parameters,
+        where.values,
     )
     bounds = [row["start"] for row in starts[1:]]
-    pages = zip([which.since, *bounds], [*(bound - _TICK for bound in bounds), which.until], strict=True)
-    rows = (
-        row for since, until in pages for row in _audit_rows(store, replace(which, since=since, until=until))
-    )
+    pages = zip([None, *bounds], [*(bound - _TICK for bound in bounds), None], strict=True)
+    rows = (row for times in pages for row in _audit_rows(store, where.between(*times)))
     return itertools.islice(rows, surplus, None)
 
 
 def count(store: Store, which: Filter) -> int:
-    return int(store.value(f"SELECT count() FROM calls WHERE {which.sql}", which.parameters))
+    return _count(store, Condition.of(store, which))
 
 
 def page(store: Store, which: Filter, limit: int, before: tuple[datetime, str] | None = None) -> list[Row]:
     """Rows of the `calls` view, newest first. `before` is the last page's last (time, call_id)."""
-    condition, cursor = "1", {}
+    where, end = Condition.of(store, which), before[0] if before else which.until or datetime.now(UTC)
     if before:
-        which = replace(which, until=min(which.until or before[0], before[0]))
-        condition = "(time < fromUnixTimestamp64Micro({at:Int64}) OR call_id < {after:String})"
-        cursor = {"at": microseconds(before[0]), "after": before[1]}
-    end = which.until or datetime.now(UTC)
-    recent = [replace(which, since=end - span) for span in _LOOK_BACK if end - (which.since or _EPOCH) > span]
-    for attempt in (*recent, which):
-        narrow = _narrowed(store, attempt, limit, condition, cursor)
-        query = f"""SELECT * FROM calls WHERE {narrow.sql} AND {condition}
-            ORDER BY time DESC, call_id DESC LIMIT {limit:d}"""
-        if len(rows := store.query(query, narrow.parameters | cursor)) == limit:
+        earlier = f"{where.sql} AND (time < {_instant(end)} OR call_id < {{before:String}})"
+        where = Condition(earlier, where.values | {"before": before[1]}).between(None, end)
+    for since in (*(end - span for span in _LOOK_BACK if end - (which.since or _EPOCH) > span), None):
+        narrow = _narrowed(store, where.between(since, None), limit)
+        query = f"SELECT * FROM calls WHERE {narrow.sql} ORDER BY time DESC, call_id DESC LIMIT {limit:d}"
+        if len(rows := store.query(query, narrow.values)) == limit:
             break
-    return rows
+    return list(map(without_names, rows))
 
 
 def call(store: Store, call_id: str) -> Row | None:
     """One audit row."""
-    return next(iter(_audit_rows(store, Filter(call_id=call_id))), None)
+    return next(iter(_audit_rows(store, Condition.of(store, Filter(call_id=call_id)))), None)
 
 
-def _narrowed(
-    store: Store, which: Filter, limit: int, condition: str = "1", values: Row | None = None
-) -> Filter:
-    """The same filter, over the times of its newest calls. Finding those reads only the filter's columns."""
+def _count(store: Store, where: Condition) -> int:
+    return int(store.value(f"SELECT count() FROM calls WHERE {where.sql}", where.values))
+
+
+def _narrowed(store: Store, where: Condition, limit: int) -> Condition:
+    """The same condition, over the times of its newest calls. Finding those reads only its own columns."""
     [span] = store.query(
         f"""SELECT min(time) AS since, max(time) AS until FROM (
-            SELECT time FROM calls WHERE {which.sql} AND {condition} ORDER BY time DESC LIMIT {limit:d})""",
-        which.parameters | (values or {}),
+            SELECT time FROM calls WHERE {where.sql} ORDER BY time DESC LIMIT {limit:d})""",
+        where.values,
     )
-    return replace(which, **span)  # with no such calls, the span is the first instant of 1970
+    return where.between(**span)  # with no such calls, the span is the first instant of 1970
 
 
-def _audit_rows(store: Store, which: Filter) -> list[Row]:
+def _audit_rows(store: Store, where: Condition) -> list[Row]:
     """Rows of the `calls` view, with the link of each call's first event and how far the deep tier got."""
-    chosen, values = f"calls WHERE {which.sql}", which.parameters
+    chosen, values = f"calls WHERE {where.sql}", where.values
     rows = store.query(f"SELECT * FROM {chosen} ORDER BY time, call_id", values)
     if not rows:
         return rows
@@ -170,7 +172,7 @@ def _audit_rows(store: Store, which: Filter) -> list[Row]:
         row["hash"] = links.get((chain, seq), "")
         cut = row.pop("deep_cut")
         row["classified"] = "full" if every and not cut else "partial" if some else "pending"
-    return rows
+    return list(map(without_names, rows))
 
 
 def _read_by_deep_tier(store: Store, chosen: str, values: Row) -> dict[str, tuple[bool, bool]]:
@@ -213,43 +215,15 @@ def call_events(store: Store, call_id: str, room: int = sys.maxsize) -> list[Row
     # At the limit, the last number's deep findings may have been left out.
     if len(shown) == MAX_CALL_EVENTS:
         shown = [event for event in shown if event["n"] != shown[-1]["n"]]
+        shown[-1]["more_follow"] = True
     deep = {event["n"]: event["findings"] for event in shown if event["kind"] == "deep"}
     for event in shown:
         text = event["payload"]
         if text and room and event["kind"] in _TRAFFIC:
-            text = _scanned(masked(text, deep.get(event["n"], ())))
+            text = masked_payload(text, deep.get(event["n"], ()), from_model=event["kind"] == "model")
         event["payload"], event["shortened"] = text[:room], len(text) > room
         room -= len(event["payload"])
-    return shown
-
-
-@cache
-def _built_in_scanner() -> "DeepScanner":
-    from detectors.deep import DeepScanner
-
-    return DeepScanner(Deep(pretrained=False))
-
-
-def _scanned(payload: str) -> str:
-    """The payload with names masked: the deep tier may be behind or have read only part, and skips spans."""
-    from detectors import marker, splice
-
-    raw = payload.encode()
-    return splice(raw, ((found, marker(found.cls)) for found in _built_in_scanner().scan_json(raw))).decode()
-
-
-def masked(payload: str, deep_findings: Iterable[Row]) -> str:
-    from detectors import marker
-
-    spans = sorted(
-        (start, -end, found["cls"]) for found in deep_findings for start, end in found.get("spans", ())
-    )
-    pieces, done = [], 0
-    for start, negated_end, cls in spans:
-        if -negated_end > done:
-            pieces += [payload[done:start], marker(cls)]
-            done = -negated_end
-    return "".join([*pieces, payload[done:]])
+    return [event if event["kind"] == "action" else without_names(event) for event in shown]
 
 
 def _object(text: str) -> Row:
@@ -257,50 +231,3 @@ def _object(text: str) -> Row:
         return dict(orjson.loads(text))
     except (ValueError, TypeError):
         return {}  # damage, which verification reports
-
-
-def lineage(
-    store: Store, person: str, since: datetime | None = None, until: datetime | None = None
-) -> Iterator[Row]:
-    """Rows of the `lineage` view: one person's calls in time order, each with the decision behind it."""
-    which = Filter(since, until, person=person)
-    query = f"SELECT * FROM lineage_of(person = {{person:String}}) WHERE {which.sql} ORDER BY time, call_id"
-    return store.stream(query, which.parameters)
-
-
-def flows(store: Store, fingerprint_keys: Iterable[bytes], value: str, which: Filter) -> list[Row]:
-    """The most recent sightings of a value, in time order. The value itself never reaches the store.
-
-    Each has its call's columns, `direction` (`sent` or `returned`), `class` and `action`. One that was sent
-    also has `from_call`, `from_route` and `from_target`: where the same person last got the value.
-    """
-    from detectors import fingerprint
-
-    rows = store.query(
-        f"""WITH
-            sightings AS (
-                SELECT DISTINCT chain, seq, class, action, call_id FROM fingerprints
-                WHERE fingerprint IN (SELECT toFixedString(unhex(arrayJoin({{prints:Array(String)}})), 8))),
-            holders AS (
-                SELECT chain, seq, multiIf(
-                    kind = 'findings', JSONExtractString(record, 'step') = 'arguments',
-                    kind = 'deep', JSONExtractUInt(record, 'n') = 0,
-                    kind = 'call') AS sent
-                FROM records WHERE (chain, seq) IN (SELECT chain, seq FROM sightings))
-        SELECT DISTINCT
-            c.call_id AS call_id, time, person, agent, route, server, method, target, decision, outcome,
-            if(sent, 'sent', 'returned') AS direction, class, action
-        FROM (SELECT call_id, sent, class, action FROM holders JOIN sightings USING (chain, seq)) AS seen
-        JOIN (SELECT * FROM calls WHERE call_id IN (SELECT call_id FROM sightings) AND {which.sql}) AS c
-            ON c.call_id = seen.call_id
-        ORDER BY time DESC, call_id DESC, direction, class, action LIMIT {MAX_SIGHTINGS}""",
-        which.parameters | {"prints": [fingerprint(key, value) for key in fingerprint_keys]},
-    )
-    sources: dict[str, Row] = {}
-    for row in reversed(rows):
-        source = sources.get(row["person"], {}) if row["direction"] == "sent" else {}
-        row.update({f"from_{name}": source.get(name, "") for name in ("route", "target")})
-        row["from_call"] = source.get("call_id", "")
-        if row["direction"] == "returned":
-            sources[row["person"]] = row
-    return rows[::-1]

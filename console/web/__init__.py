@@ -1,5 +1,5 @@
 """The web console: server-rendered pages on the admin port.
 
-`app` admits a request only with a session, which `signin` gives out. Each page's module reads through
+`gate` admits a request only with a session, which `signin` gives out. Each page's module reads through
 `backend` and answers through `render`, where every value from traffic becomes visible text.
 """

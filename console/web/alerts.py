@@ -1,76 +1,66 @@
-"""Alerts and their triage. Triage is an event in the chain, from which the store derives each state."""
+"""The list of alerts, one alert's page, and triage."""
 
-import asyncio
 from contextlib import suppress
 from typing import Final
 
 from aiohttp import web
 
-from console.web.backend import BACKEND, Backend
-from console.web.render import SESSION, Problem, link, page, redirect
-from infra.store import Row
+from console.services import alerts
+from console.services.alerts import ACTIONS, Seen
+from console.web.backend import BACKEND
+from console.web.filters import form_values, read_filter
+from console.web.render import SESSION, Problem, done, link, page
+from console.web.tools import MAX_HISTORY, review_link
 from schemas.alerts import SEVERITIES
-from schemas.errors import CustomsError
 
 PAGE_ROWS: Final = 50
 MAX_PAGE: Final = 1_000_000
-MAX_HISTORY: Final = 50
-# How long an action waits for its events to reach the store, so that the next page shows them.
-SETTLE_SECONDS: Final = 5
 
-STATES: Final = ("open", "acknowledged", "resolved")
-ACTIONS: Final = ("acknowledge", "resolve", "reopen")
+_FIELDS: Final = ("severity", "rule", "agent", "person")
+_WARNINGS: Final = {
+    "stale": "{} not changed: someone else has acted since the page showed it.",
+    "recurred": "{} still open: it has recurred since the page showed it.",
+    "queued": "{} recorded, and will show here once the processors have caught up.",
+}
 
 routes = web.RouteTableDef()
 
 
 @routes.get("/alerts")
 async def list_alerts(request: web.Request) -> web.Response:
-    backend, query = request.app[BACKEND], request.query
-    chosen = {name: query[name] for name in ("severity", "rule", "agent", "person") if query.get(name)}
+    store, query = request.app[BACKEND].store, request.query
     state, number = query.get("state") or "open", query.get("page", "1")
-    if state not in STATES or not (number.isdecimal() and len(number) < len(str(MAX_PAGE)) and int(number)):
+    values = await form_values(request, "alerts", fields=_FIELDS, state=state, severities=SEVERITIES[::-1])
+    chosen, severity = values["chosen"], query.get("severity", "").strip().lower() or SEVERITIES[0]
+    paged = number.isdecimal() and len(number) < len(str(MAX_PAGE)) and int(number)
+    if state not in ACTIONS.values() or severity not in SEVERITIES or not paged:
         raise Problem(400, "There is no such list of alerts")
-    condition = " AND ".join(f"{name} = {{{name}:String}}" for name in chosen) or "1"
-    counts, rows = await asyncio.gather(
-        backend.query(
-            f"SELECT state, count() AS size FROM triaged_alerts WHERE {condition} GROUP BY ALL", **chosen
-        ),
-        backend.query(
-            f"""SELECT * FROM triaged_alerts WHERE {condition} AND state = {{state:String}}
-            ORDER BY indexOf({{severities:Array(String)}}, toString(severity)) DESC, latest DESC, id
-            LIMIT {PAGE_ROWS + 1} OFFSET {(int(number) - 1) * PAGE_ROWS}""",
-            **chosen,
-            state=state,
-            severities=list(SEVERITIES),
-        ),
-    )
-    return page(
-        request,
-        "alerts",
-        rows=rows[:PAGE_ROWS],
-        chosen=chosen,
-        state=state,
-        counts=dict.fromkeys(STATES, 0) | {row["state"]: row["size"] for row in counts},
-        severities=SEVERITIES[::-1],
-        following=len(rows) > PAGE_ROWS and link("/alerts", chosen, state=state, page=int(number) + 1),
-    )
+    wanted = slice((paged - 1) * PAGE_ROWS, paged * PAGE_ROWS)
+    counts, rows = await store.ask(alerts.listed, read_filter(chosen), severity, state, wanted)
+    counts = dict.fromkeys(ACTIONS.values(), 0) | counts
+    following = counts[state] > wanted.stop and link("/alerts", chosen, state=state, page=paged + 1)
+    return page(request, "alerts", rows=rows, counts=counts, following=following, seen=Seen.of, **values)
 
 
 @routes.get("/alerts/{id}")
 async def one_alert(request: web.Request) -> web.Response:
-    backend, alert_id = request.app[BACKEND], request.match_info["id"]
-    found, taken = await asyncio.gather(
-        backend.query("SELECT * FROM triaged_alerts WHERE id = {id:String}", id=alert_id),
-        history(backend, alert=alert_id),
+    backend = request.app[BACKEND]
+    if not (found := await backend.store.ask(alerts.by_id, [request.match_info["id"]])):
+        raise Problem(404, "No alert has this id", "It may have expired, or not have reached the store yet.")
+    alert = found[0]
+    evidence, all_calls = await backend.store.ask(alerts.evidence, alert)
+    return page(
+        request,
+        "alert",
+        alert=alert,
+        seen=Seen.of,
+        evidence=evidence,
+        all_calls=all_calls and link("/calls", all_calls),
+        tool=await review_link(request, alert["route"], alert["target"]),
+        history=await backend.store.ask(alerts.history, MAX_HISTORY + 1, {"alert": alert["ids"]}),
+        most=MAX_HISTORY,
+        suspended=(await backend.review()).suspensions(),
     )
-    if not found:
-        raise Problem(404, "No alert has this id")
-    suspended = found[0]["agent"] in (await backend.review()).suspensions()
-    ids = found[0]["call_ids"]
-    calls = await backend.query("SELECT * FROM calls WHERE call_id IN {ids:Array(String)}", ids=ids)
-    evidence = dict.fromkeys(ids) | {call["call_id"]: call for call in calls}
-    return page(request, "alert", alert=found[0], evidence=evidence, history=taken, suspended=suspended)
 
 
 @routes.post("/alerts")
@@ -79,29 +69,22 @@ async def triage(request: web.Request) -> web.Response:
     action, note = str(form.get("action")), str(form.get("reason", ""))
     if action not in ACTIONS:
         raise Problem(400, "There is no such action", f"Choose one of {', '.join(ACTIONS)}.")
-    asked = [str(value) for value in form.getall("id", [])][:PAGE_ROWS]
-    known = await backend.query("SELECT DISTINCT id FROM alerts WHERE id IN {ids:Array(String)}", ids=asked)
-    if not (ids := [row["id"] for row in known]):
+    shown: dict[str, Seen | None] = dict.fromkeys(map(str, form.getall("id", [])[:PAGE_ROWS]))
+    for alert_id in shown:
+        with suppress(KeyError, ValueError, TypeError):
+            shown[alert_id] = Seen(*(int(part[:18]) for part in str(form[f"seen-{alert_id}"]).split()))
+    review = await backend.review()
+    async with backend.triaging:
+        results = await alerts.triage(backend.store, review, action, request[SESSION].person, note, shown)
+    if not results:
         raise Problem(400, "No alert was chosen", "Go back, and tick at least one.")
-
-    async def recorded() -> int:
-        sql = "SELECT count() AS size FROM actions WHERE alert IN {ids:Array(String)}"
-        return int((await backend.query(sql, ids=ids))[0]["size"])
-
-    review, person, expected = await backend.review(), request[SESSION].person, await recorded() + len(ids)
-    await asyncio.gather(*(review.record(action, person, note, detail={"alert": id_}) for id_ in ids))
-    done = "queued"
-    with suppress(TimeoutError, CustomsError):
-        async with asyncio.timeout(SETTLE_SECONDS):
-            while await recorded() < expected:
-                await asyncio.sleep(0.1)
-        done = action
-    back = f"/alerts/{ids[0]}" if form.get("stay") else "/alerts"
-    return redirect(link(back, request.query, done=done))
-
-
-async def history(backend: Backend, **equal: str) -> list[Row]:
-    """The latest actions whose columns have these values."""
-    condition = " AND ".join(f"{name} = {{{name}:String}}" for name in equal)
-    sql = f"SELECT * FROM actions WHERE {condition} ORDER BY time DESC LIMIT {MAX_HISTORY}"
-    return await backend.query(sql, **equal)
+    warnings = [
+        text.format("One alert is" if results[name] == 1 else f"{results[name]} alerts are")
+        for name, text in _WARNINGS.items()
+        if results[name]
+    ]
+    back = link(f"/alerts/{next(iter(shown))}" if form.get("stay") else "/alerts", request.query)
+    text = {"reopen": "Reopened."}.get(action, f"{action.capitalize()}d.") if results["done"] else ""
+    return done(
+        request, back, text, " ".join([*warnings, "" if results["stale"] else review.caution(note)]).strip()
+    )

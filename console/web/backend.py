@@ -1,32 +1,30 @@
-"""What the pages read and act on. Each is opened on first use, so none can delay or fail the probes."""
+"""What the console's pages read and act on. Each is opened on first use, so none can delay the probes."""
 
 import asyncio
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import AsyncExitStack
-from typing import Any, Final, TypeVar
+from dataclasses import replace
+from functools import cached_property
+from typing import Final
 
 from aiohttp import web
 
+from console.services.async_store import AsyncStore
 from console.services.review import Review, reviewing
 from console.web.sessions import Sessions
-from infra.store import Row, Store, StoreUnavailable, open_store
+from infra.store import open_store
 from schemas.config import Config
 
-T = TypeVar("T")
-
-MAX_QUERIES: Final = 8
-QUERY_SECONDS: Final = 60
+# How long a page that works without the store waits for it.
+OPTIONAL_SECONDS: Final = 3
 
 
 class Backend:
     def __init__(self, config: Config, address: str) -> None:
         self.config, self.sessions, self._address = config, Sessions(config, address), address
+        # One decision at a time, so that the second of a double click sees what the first one did.
+        self.deciding, self.triaging = asyncio.Lock(), asyncio.Lock()
         self._opened = AsyncExitStack()
         self._opening = asyncio.Lock()
-        self._slots = asyncio.Semaphore(MAX_QUERIES)
-        self._store: Store | None = None
         self._review: Review | None = None
 
     async def reload(self, config: Config) -> None:
@@ -35,37 +33,16 @@ class Backend:
     async def aclose(self) -> None:
         await self._opened.aclose()
 
+    @cached_property
+    def store(self) -> AsyncStore:
+        return AsyncStore(self._opened.enter_context(open_store(self.config)))
+
     async def review(self) -> Review:
         async with self._opening:
             self._review = self._review or await self._opened.enter_async_context(reviewing(self.config))
-        self._review.config = self.config
+        if self._review.config is not self.config:
+            self._review = replace(self._review, config=self.config)
         return self._review
-
-    async def query(self, sql: str, **parameters: Any) -> list[Row]:
-        return await self.ask(Store.query, sql, parameters)
-
-    async def ask(self, question: Callable[..., T], *arguments: Any) -> T:
-        """Runs `question(store, *arguments)` off the event loop, and returns its answer."""
-        store = self._store = self._store or self._opened.enter_context(open_store(self.config))
-        loop, answer = asyncio.get_running_loop(), Future[T]()
-
-        def work() -> None:
-            try:
-                answer.set_result(question(store, *arguments))
-            except Exception as error:
-                answer.set_exception(error)
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(self._slots.release)
-
-        try:
-            async with asyncio.timeout(QUERY_SECONDS):
-                await self._slots.acquire()
-                answer.set_running_or_notify_cancel()
-                # Not a pool, whose threads would keep the process alive while a silent server holds them.
-                threading.Thread(target=work, name="console-query", daemon=True).start()
-                return await asyncio.wrap_future(answer)
-        except TimeoutError:
-            raise StoreUnavailable(f"the store did not answer in {QUERY_SECONDS} s") from None
 
 
 BACKEND: Final = web.AppKey("backend", Backend)

@@ -1,72 +1,68 @@
 """One person's timeline, and where a value went."""
 
+import itertools
+import re
 from collections import Counter, defaultdict
 from statistics import fmean
 from typing import Any, Final
 
 from aiohttp import web
 
-from console.services import queries
+from console.services import lineage, people
 from console.web.backend import BACKEND
-from console.web.render import given_time, link, page
+from console.web.filters import form_values, read_filter
+from console.web.render import Problem, link, page, redirect
 from infra.keys import Keys
 from infra.store import Row
 
 TIMELINE_CALLS: Final = 200
-RECENT_CALLS: Final = 500
+RECENT_PEOPLE: Final = 12
 SHOWN_SIGHTINGS: Final = 200
 MAX_NODES: Final = 12  # in each column of the picture
 
 # The picture's geometry, in its own units.
 NODE_WIDTH, NODE_HEIGHT, COLUMN_PITCH, ROW_PITCH, HEADING = 220, 44, 370, 60, 30
 
+_FINGERPRINTS: Final = re.compile(r"[0-9a-f]{16}(?:-[0-9a-f]{16})*")
+
 routes = web.RouteTableDef()
 
 
 @routes.get("/lineage")
-async def timeline(request: web.Request) -> web.Response:
-    backend, query = request.app[BACKEND], request.query
-    if not (person := query.get("person")):
-        people = await backend.query(
-            f"""SELECT person, max(person_name) AS name, max(time) AS latest FROM (
-                SELECT person, person_name, time FROM summaries ORDER BY call_id DESC LIMIT {RECENT_CALLS})
-            WHERE person != '' GROUP BY person ORDER BY latest DESC LIMIT 12"""
-        )
-        return page(request, "lineage", people=people)
-    which = queries.Filter(given_time(query, "since"), given_time(query, "until"), person=person)
-    calls = await backend.query(
-        f"""SELECT * FROM lineage_of(person = {{person:String}}) WHERE {which.sql}
-        ORDER BY time DESC, call_id DESC LIMIT {TIMELINE_CALLS + 1}""",
-        **which.parameters,
-    )
-    more = calls.pop() if len(calls) > TIMELINE_CALLS else None
-    turns = defaultdict(list)  # an agent's turns may run side by side
-    for call in calls:
-        turns[call["decision_id"], call["agent"]].append(call)
-    return page(
-        request,
-        "lineage",
-        person=person,
-        turns=[turn[::-1] for turn in turns.values()],
-        older=more and link("/lineage", query, until=more["time"]),
-    )
+async def show(request: web.Request) -> web.Response:
+    store, query = request.app[BACKEND].store, request.query
+    values = await form_values(request, "lineage", fields=("person", "since", "until"))
+    which = read_filter(values["chosen"])
+    if "fingerprint" in query:
+        if not _FINGERPRINTS.fullmatch(query["fingerprint"]):
+            raise Problem(400, "That is not a value's fingerprint", "Enter the value again.")
+        seen = await store.ask(lineage.sightings, query["fingerprint"].split("-"), which)
+        values |= {"searched": True, "total": len(seen), "capped": len(seen) == lineage.MAX_SIGHTINGS}
+        values |= {"sightings": seen[::-1][:SHOWN_SIGHTINGS], "picture": picture(seen)}
+    elif which.person:
+        calls = await store.ask(lambda store: list(lineage.timeline(store, which, TIMELINE_CALLS + 1)))
+        more = calls.pop() if len(calls) > TIMELINE_CALLS else None
+        values |= {"turns": _turns(calls), "older": more and link("/lineage", query, until=more["time"])}
+    else:
+        values["people"] = await store.ask(people.latest, RECENT_PEOPLE)
+    return page(request, "lineage", **values)
+
+
+def _turns(calls: list[Row]) -> list[list[Row]]:
+    """Groups calls by the decision behind them. With none, only an agent's consecutive calls go together."""
+    turns: dict[str | int, list[Row]] = defaultdict(list)  # an agent's turns may run side by side
+    runs = itertools.groupby(calls, lambda call: (call["decision_id"], call["agent"]))
+    for number, ((decision, _), run) in enumerate(runs):
+        turns[decision or number] += run
+    return list(turns.values())
 
 
 @routes.post("/lineage")
 async def follow_value(request: web.Request) -> web.Response:
-    """Shows where a value went. It is posted, so that it is in no URL, history or proxy's log."""
-    backend, value = request.app[BACKEND], str((await request.post()).get("value", "")).strip()
-    keys = Keys(backend.config).ring("fingerprint")
-    sightings = await backend.ask(queries.flows, keys, value, queries.Filter())
-    return page(
-        request,
-        "lineage",
-        searched=True,
-        total=len(sightings),
-        capped=len(sightings) == queries.MAX_SIGHTINGS,
-        sightings=sightings[::-1][:SHOWN_SIGHTINGS],
-        picture=picture(sightings),
-    )
+    """Leads to a value's sightings. It is posted, so that URLs and logs get only its keyed fingerprints."""
+    keys, form = Keys(request.app[BACKEND].config).ring("fingerprint"), await request.post()
+    prints = lineage.fingerprints_of(keys, str(form.get("value", "")))
+    return redirect(link("/lineage", fingerprint="-".join(prints)))
 
 
 def picture(sightings: list[Row]) -> dict[str, Any]:
@@ -74,13 +70,15 @@ def picture(sightings: list[Row]) -> dict[str, Any]:
     edges: Counter[tuple[tuple[Any, ...], tuple[Any, ...], str]] = Counter()
     sizes: Counter[tuple[Any, ...]] = Counter()
     for seen in sightings:
-        sent = seen["direction"] == "sent"
-        agent = (1, seen["agent"], "agent")
+        sent, agent = seen["direction"] == "sent", (1, seen["agent"], "agent")
+        if seen["direction"] == "reported":
+            sizes[agent] += 1
+            continue
         tool = (2 if sent else 0, seen["target"] or seen["method"], seen["route"])
-        stopped = seen["outcome"] == "not_forwarded" if sent else seen["decision"] == "block"
-        fate = "block" if stopped else "pass" if seen["action"] == "pass" else "redact"
-        # A pseudonym in the arguments is opened, so the server gets the real value.
-        fate = "pass" if sent and not stopped and seen["action"] == "pseudonymize" else fate
+        # A stand-in in the arguments is restored, so the server gets the real value.
+        fate = (
+            seen["action"] if seen["action"] in ("pass", "redact", "block") else "pass" if sent else "redact"
+        )
         edges[(agent, tool, fate) if sent else (tool, agent, fate)] += 1
         sizes.update((agent, tool))
     columns = [[node for node, _ in sizes.most_common() if node[0] == c][:MAX_NODES] for c in range(3)]

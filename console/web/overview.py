@@ -8,14 +8,19 @@ from typing import Any, Final
 
 from aiohttp import web
 
+from console.services.masking import without_names
 from console.web.backend import BACKEND, Backend
-from console.web.render import Problem, given_time, link, page
+from console.web.filters import given_time
+from console.web.render import FORM_PAGE, Problem, link, page
 from infra import metrics
 from infra.store import Row
 from schemas.config import Config
 
 TOP: Final = 8
 MAX_BARS: Final = 100
+# A stage with no backlog reports every second, and the ledger signs even a silent chain once a minute.
+STALLED_SECONDS: Final = 30
+UNSIGNED_SECONDS: Final = 180
 
 RANGES: Final = {"1m": 60, "5m": 300, "1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 LIVE_RANGES: Final = ("1m", "5m")  # these refresh themselves
@@ -61,6 +66,7 @@ class Window:
 async def overview(request: web.Request) -> web.Response:
     backend = request.app[BACKEND]
     asked = {name: request.query.get(name, "").strip() for name in ("since", "until")}
+    request[FORM_PAGE] = ("overview", {"asked": asked, "ranges": RANGES})
     asked["since"] = asked["since"] or await _usual_range(backend)
     since, until = (given_time(asked, name) or datetime.now(UTC) for name in asked)
     if not _EARLIEST <= since <= until <= _LATEST:
@@ -69,7 +75,7 @@ async def overview(request: web.Request) -> web.Response:
         )
     window = Window(since, until)
     values = {name: f"{moment:%Y-%m-%d %H:%M:%S.%f}" for name, moment in window.bounds.items()}
-    stepped, top = f"{_WINDOW}, step = {window.step}", f"ORDER BY calls DESC, 1, 2 LIMIT {TOP}"
+    stepped, top = f"{_WINDOW}, step = {window.step}", f"ORDER BY calls DESC, 1, 2 LIMIT {TOP + 1}"
     questions = {
         "volume": f"SELECT * FROM calls_over_time({stepped})",
         "latency": f"SELECT * FROM latency_over_time({stepped})",
@@ -80,9 +86,11 @@ async def overview(request: web.Request) -> web.Response:
         "chains": "SELECT chain, source, last, signed_at, closed FROM chains ORDER BY closed, signed_at DESC",
         "alerts": "SELECT severity, count() AS size FROM triaged_alerts WHERE state = 'open' GROUP BY ALL",
     }
-    answers = await asyncio.gather(*(backend.query(sql, **values) for sql in questions.values()))
+    answers = await asyncio.gather(*(backend.store.query(sql, **values) for sql in questions.values()))
     found = dict(zip(questions, answers, strict=True))
     columns = ("calls", *DECISIONS.values())
+    found["tools"] = list(map(without_names, found["tools"]))
+    lag, progress = await asyncio.to_thread(_stages, backend.config)
     return page(
         request,
         "overview",
@@ -96,14 +104,16 @@ async def overview(request: web.Request) -> web.Response:
         latency=_chart(window, found["latency"], {name: f"{name}_ms" for name in PERCENTILES}, "line"),
         classes=_matrix(found["classes"]),
         alerts={row["severity"]: row["size"] for row in found["alerts"]},
-        lag=await asyncio.to_thread(_lag, backend.config),
+        lag=lag,
+        warning=_warning(backend.config, progress, found["chains"]),
+        top=TOP,
         **{name: found[name] for name in ("agents", "tools", "rules", "chains")},
     )
 
 
 async def _usual_range(backend: Backend) -> str:
     """The default range: a day, or less on a stack so young that a day's calls would be one bar."""
-    first = await backend.query("SELECT time FROM summaries ORDER BY call_id LIMIT 1")
+    first = await backend.store.query("SELECT time FROM summaries ORDER BY call_id LIMIT 1")
     age = (datetime.now(UTC) - first[0]["time"]).total_seconds() if first else 0
     return next((name for name in ("1m", "5m", "1h") if age < RANGES[name]), "24h")
 
@@ -133,10 +143,25 @@ def _matrix(rows: list[Row]) -> dict[str, Any]:
     return {"names": [name for name, _ in totals.most_common()], "cells": cells, "highest": highest}
 
 
-def _lag(config: Config) -> dict[str, int]:
-    """How many entries wait for each stage, from the processors that share this data directory."""
+def _stages(config: Config) -> tuple[dict[str, int], dict[str, int]]:
+    """Each stage's lag, and when it last advanced, from the processors that share this data directory."""
     from prometheus_client.parser import text_string_to_metric_families
 
-    families = text_string_to_metric_families(metrics.render(config).decode())
-    samples = (s for family in families if family.name == metrics.STAGE_LAG.name for s in family.samples)
-    return {sample.labels["stage"]: int(sample.value) for sample in samples}
+    families = {it.name: it.samples for it in text_string_to_metric_families(metrics.render(config).decode())}
+    lag, progress = (
+        {sample.labels["stage"]: int(sample.value) for sample in families.get(metric.name, ())}
+        for metric in (metrics.STAGE_LAG, metrics.STAGE_PROGRESS)
+    )
+    return lag, progress
+
+
+def _warning(config: Config, progress: dict[str, int], chains: list[Row]) -> str:
+    """Why the figures may be out of date, if they may be."""
+    now = datetime.now(UTC).timestamp()
+    if stalled := [stage for stage, time in progress.items() if now - time > STALLED_SECONDS]:
+        return f"These stages have stopped advancing: {', '.join(stalled)}."
+    if not progress and not config.kafka:
+        return "The processors are not running."
+    if chains and now - max(row["signed_at"] for row in chains).timestamp() > UNSIGNED_SECONDS:
+        return "No checkpoint has been signed for minutes, so the processors seem to have stopped."
+    return ""

@@ -10,29 +10,54 @@ from urllib.parse import urlencode
 import jinja2
 from aiohttp import web
 from markupsafe import Markup, escape
+from yarl import URL
 
 from console.output import cell, printable
-from console.parsing import parse_time
-from console.web.sessions import Session
+from console.web.sessions import Session, Sessions
 from infra.http import Problem as Problem
 
 SESSION: Final = web.RequestKey("session", Session)
+SESSIONS: Final = web.RequestKey("sessions", Sessions)
+# The template and values with which to show a problem, so that the form that led to it stays.
+FORM_PAGE: Final = web.RequestKey[tuple[str, dict[str, Any]]]("form page")
 
 MAX_INDENT: Final = 16
+NOTICE_SECONDS: Final = 60
+MAX_NOTICE_CHARACTERS: Final = 500  # a cookie holds 4 KB
 
+# A path on this host, short enough for a cookie. Browsers read `//` and `/\` as the start of another host.
+_OWN_PATH: Final = re.compile(r"/(?![/\\])[!-~]{0,2000}")
 _MARKER: Final = re.compile(r"(\[CUSTOMS-[A-Z]+:[\w:-]{1,400}\])")
 _INDENT: Final = re.compile(rf"(?m)^ {{1,{2 * MAX_INDENT}}}")
 _JSON_TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"?|\{\s*+\}|\[\s*+\]|[][{},:]|[^][{},:" \t\r\n]+', re.S)
 
 
 def page(request: web.Request, template: str, status: int = 200, /, **values: Any) -> web.Response:
-    shared = {"session": request.get(SESSION), "path": request.path, "query": request.query}
+    """Renders a template, with the notice that an action left for this page, if there is one."""
+    notice = request[SESSIONS].kept(request, "notice", NOTICE_SECONDS) or {}
+    notice = notice if notice.get("path") == request.path else {}
+    shared = {"session": request.get(SESSION), "path": request.path, "query": request.query, "notice": notice}
     text = _templates().get_template(f"{template}.html").render(shared | values)
-    return web.Response(text=text, status=status, content_type="text/html")
+    response = web.Response(text=text, status=status, content_type="text/html")
+    if notice:
+        request[SESSIONS].forget(response, "notice")
+    return response
 
 
 def redirect(location: str) -> web.Response:
     return web.Response(status=303, headers={"Location": location})
+
+
+def done(request: web.Request, location: str, text: str, warning: str = "") -> web.Response:
+    """Leads to a page that says what an action did. It says so once: after a reload it may not be true."""
+    notice = {"path": URL(location).path, "text": text, "warning": warning[:MAX_NOTICE_CHARACTERS]}
+    request[SESSIONS].keep(response := redirect(location), "notice", notice, NOTICE_SECONDS)
+    return response
+
+
+def own_path(wanted: str | None, otherwise: str = "/") -> str:
+    """The wanted path if it stays on this host, so that no link can make a redirect lead elsewhere."""
+    return wanted if wanted and _OWN_PATH.fullmatch(wanted) else otherwise
 
 
 def link(path: str, base: Mapping[str, Any] | None = None, /, **query: Any) -> str:
@@ -40,14 +65,6 @@ def link(path: str, base: Mapping[str, Any] | None = None, /, **query: Any) -> s
     given = {**(base or {}), **query}
     pairs = {name: cell(v) if isinstance(v, datetime) else v for name, v in given.items() if v}
     return f"{path}?{urlencode(pairs, safe=':/', errors='replace')}" if pairs else path
-
-
-def given_time(query: Mapping[str, Any], name: str) -> datetime | None:
-    text = str(query.get(name, "")).strip()
-    try:
-        return parse_time(text) if text else None
-    except ValueError as error:
-        raise Problem(400, f"“{name}” cannot be read", f"{error}.") from None
 
 
 def laid_out(payload: str) -> Iterator[str]:

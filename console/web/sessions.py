@@ -2,9 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -16,6 +15,7 @@ from yarl import URL
 from gateway.inspection.sealing import Sealer
 from infra.files import private_folder
 from infra.keys import Keys
+from schemas.clock import Clock
 from schemas.config import Config, HostPort
 from schemas.config.console import MAX_SESSION_HOURS
 from schemas.errors import CustomsError
@@ -26,7 +26,6 @@ LINK_SECONDS: Final = 3600
 _LOOPBACK: Final = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # for a console that listens everywhere
 
 Role = Literal["viewer", "approver"]
-Clock = Callable[[], float]
 
 
 @dataclass(frozen=True)
@@ -69,20 +68,20 @@ class Marks:
     def _expire(self) -> None:
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):
-                if path.stat().st_mtime < self._clock() - self._seconds:
+                if path.stat().st_mtime < self._clock.time() - self._seconds:
                     path.unlink()
 
 
 class Sessions:
     """Begins, reads and ends the sessions of the console at `address`, which is `admin_listen` by default."""
 
-    def __init__(self, config: Config, address: str | None = None, clock: Clock = time.time) -> None:
+    def __init__(self, config: Config, address: str | None = None, clock: Clock = time) -> None:
         host, port = HostPort.parse(address or config.admin_listen)
         direct = URL.build(scheme="http", host=_LOOPBACK.get(host, host), port=port)
         self.url, self._clock = URL(config.console.url or direct).origin(), clock
-        self._keys, oidc = Keys(config), config.console.oidc
+        self._keys = Keys(config)
+        self.oidc = oidc = config.console.oidc
         self._seconds = config.console.session_hours * 3600
-        self._local = oidc is None
         # Changing who may sign in ends every session that began under the old terms.
         terms = oidc.model_dump_json(exclude={"client_secret", "tls"}) if oidc else "local"
         self._terms = f"{VERSION} {terms}"
@@ -95,7 +94,7 @@ class Sessions:
 
     def invitation(self) -> str:
         """What to tell whoever started the console. Without OIDC it holds a new one-time link."""
-        if not self._local:
+        if self.oidc:
             return f"Console: {self.url}"
         try:
             return f"Console (the link signs you in once, within an hour): {self.new_link()}"
@@ -103,9 +102,12 @@ class Sessions:
             return f"Console: {self.url} (no sign-in link could be made: {error})"
 
     def redeem(self, code: str) -> bool:
-        return self._local and self._links.take(code)
+        return not self.oidc and self._links.take(code)
 
-    def begin(self, response: web.StreamResponse, session: Session) -> None:
+    def begin(self, request: web.Request, response: web.StreamResponse, session: Session) -> None:
+        """Signs the browser in. If it was signed in as this person, its other tabs' forms stay valid."""
+        if (current := self.current(request)) and current.person == session.person:
+            session = replace(session, csrf=current.csrf)
         self.keep(response, "session", asdict(session), self._seconds)
 
     def current(self, request: web.Request) -> Session | None:
@@ -118,7 +120,7 @@ class Sessions:
 
     def keep(self, response: web.StreamResponse, purpose: str, value: dict[str, Any], seconds: float) -> None:
         """Leaves a value with the browser, which can neither read nor change it."""
-        sealed = self._sealer().seal(orjson.dumps([self._clock(), value]), purpose, self._terms)
+        sealed = self._sealer().seal(orjson.dumps([self._clock.time(), value]), purpose, self._terms)
         self._set(response, purpose, sealed, int(seconds) + 1)
 
     def kept(self, request: web.Request, purpose: str, seconds: float) -> dict[str, Any] | None:
@@ -126,7 +128,13 @@ class Sessions:
         sealed = request.cookies.get(self._cookie(purpose))
         opened = sealed and self._sealer().open(sealed, purpose, self._terms)
         since, value = orjson.loads(opened) if opened else (0, {})
-        return dict(value) if self._clock() < since + seconds else None
+        return dict(value) if self._clock.time() < since + seconds else None
+
+    def purposes(self, request: web.Request, prefix: str) -> list[str]:
+        """The purposes with this prefix for which the browser holds a value, the oldest first."""
+        before, after = self._cookie("\n").split("\n")
+        ours = (name for name in request.cookies if name.startswith(before + prefix) and name.endswith(after))
+        return [name.removeprefix(before).removesuffix(after) for name in ours]
 
     def forget(self, response: web.StreamResponse, purpose: str) -> None:
         self._set(response, purpose, "", 0)

@@ -1,4 +1,4 @@
-"""Tool definitions under review, and suspended agents. These work while the store is away.
+"""Tool definitions under review. These pages work while the store is away.
 
 Names travel in each form's URL, percent-encoded, since a form field would show them with their escapes.
 """
@@ -9,14 +9,21 @@ from typing import Final
 
 from aiohttp import web
 
-from console.services.review import ToolState, distinct
-from console.web.alerts import history
-from console.web.backend import BACKEND
-from console.web.render import SESSION, Problem, link, page, redirect
-from schemas.errors import CustomsError, Unrecordable
+from console.services import alerts
+from console.services.review import NotWaiting, ToolState, distinct
+from console.web.backend import BACKEND, OPTIONAL_SECONDS
+from console.web.render import SESSION, Problem, done, link, page
+from schemas.errors import CustomsError
 
-HISTORY_SECONDS: Final = 3
 MAX_LISTED: Final = 1000
+MAX_HISTORY: Final = 50
+
+_DONE: Final = {
+    "approve": "Approved. Agents get this definition within seconds.",
+    "reject": "Rejected. Agents do not get this definition.",
+    "quarantine": "Quarantined. The tool is withheld from every list and call.",
+    "release": "The quarantine has ended.",
+}
 
 routes = web.RouteTableDef()
 
@@ -32,46 +39,55 @@ async def list_tools(request: web.Request) -> web.Response:
 
 async def _named(request: web.Request) -> list[ToolState]:
     review, query = await request.app[BACKEND].review(), request.query
-    states = await asyncio.to_thread(review.tool, query.get("route", ""), query.get("tool", ""))
+    states = await asyncio.to_thread(review.tools, query.get("route", ""), query.get("tool", ""))
     if not states:
         raise Problem(404, "The gateway has not seen this tool", "A tool appears once its server lists it.")
     return states
 
 
+async def review_link(request: web.Request, route: str, tool: str) -> str | None:
+    """The address of a tool's page, if the gateway has seen that tool."""
+    known = await asyncio.to_thread((await request.app[BACKEND].review()).tools, route, tool)
+    return link("/tools/review", route=route, tool=tool) if known else None
+
+
 @routes.get("/tools/review")
 async def one_tool(request: web.Request) -> web.Response:
-    backend, states = request.app[BACKEND], list(distinct(await _named(request)).items())
-    review, tool, taken = await backend.review(), states[0][0], None
-    versions = [(state, people, await asyncio.to_thread(review.diff, state)) for state, people in states]
-    with suppress(TimeoutError, CustomsError):
-        async with asyncio.timeout(HISTORY_SECONDS):
-            taken = await history(backend, route=tool.route, target=tool.tool)
-    return page(request, "tool", tool=tool, versions=versions, history=taken)
+    backend, states = request.app[BACKEND], await _named(request)
+    review, alike, taken = await backend.review(), distinct(states), None
+    versions = [
+        (state, people, await asyncio.to_thread(review.diff, state)) for state, people in alike.items()
+    ]
+    tool = versions[0][0]
+    with suppress(CustomsError):
+        about = {"route": [tool.route], "target": [tool.tool]}
+        taken = await backend.store.ask(alerts.history, MAX_HISTORY + 1, about, seconds=OPTIONAL_SECONDS)
+    changed = max(state.time for state in states).isoformat()
+    return page(
+        request, "tool", tool=tool, versions=versions, changed=changed, history=taken, most=MAX_HISTORY
+    )
 
 
-@routes.post("/tools/{action:approve|quarantine|release}")
+@routes.post("/tools/{action:approve|reject|quarantine|release}")
 async def decide(request: web.Request) -> web.Response:
-    review, form, tool = await request.app[BACKEND].review(), await request.post(), (await _named(request))[0]
-    action, person = request.match_info["action"], request[SESSION].person
-    if action != "approve":
-        reason = str(form.get("reason", ""))
-        await review.quarantine(tool.route, tool.tool, action == "quarantine", person, reason)
-    else:
-        try:
-            await review.approve(tool.route, tool.tool, str(form.get("digest", "")), person)
-        except Unrecordable:
-            raise
-        except CustomsError:
-            detail = "Nothing was approved. Open the tool again to see what its server offers now."
-            raise Problem(409, "That definition no longer waits for review", detail) from None
-    return redirect(link("/tools/review", route=tool.route, tool=tool.tool, done=action))
-
-
-@routes.post("/agents/{action:suspend|resume}")
-async def suspend(request: web.Request) -> web.Response:
-    review, action = await request.app[BACKEND].review(), request.match_info["action"]
-    if not (agent := request.query.get("agent")):
-        raise Problem(400, "No agent was named")
-    reason = str((await request.post()).get("reason", ""))
-    await review.suspend(agent, action == "suspend", request[SESSION].person, reason)
-    return redirect(link("/tools", done=action))
+    backend, form, action = request.app[BACKEND], await request.post(), request.match_info["action"]
+    review, person, reason = await backend.review(), request[SESSION].person, str(form.get("reason", ""))
+    async with backend.deciding:
+        states = await _named(request)
+        route, tool, held = states[0].route, states[0].tool, states[0].state == "quarantined"
+        changed = max(state.time for state in states).isoformat()
+        back = link("/tools/review", route=route, tool=tool)
+        if action in ("approve", "reject"):
+            try:
+                await review.decide(
+                    route, tool, str(form.get("digest", "")), action == "approve", person, reason
+                )
+            except NotWaiting:
+                nothing = "Nothing was approved" if action == "approve" else "Nothing was rejected"
+                detail = f"{nothing}. Open the tool again to see what its server offers now."
+                raise Problem(409, "That definition no longer waits for review", detail) from None
+        elif held and action == "release" and form.get("changed") not in (None, changed):
+            return done(request, back, "", "Not released: the tool has changed since the page showed it.")
+        elif not (held and action == "quarantine"):
+            await review.quarantine(route, tool, action == "quarantine", person, reason)
+    return done(request, back, _DONE[action], review.caution(reason))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from gateway.catalogue.definitions import Definition
 
@@ -19,6 +20,17 @@ def _skeleton(name: str) -> str:
     return "".join(filter(str.isalnum, folded))
 
 
+class Suspect(NamedTuple):
+    route: str
+    tool: Definition
+    reason: str
+    pair: list[str]  # both tools, the same whichever of them was seen first
+
+
+def _suspect(route: str, tool: Definition, other: str, victim: Definition, reason: str) -> Suspect:
+    return Suspect(route, tool, reason, sorted([f"{route}/{tool.digest}", f"{other}/{victim.digest}"]))
+
+
 class Imitations:
     def __init__(self, upstreams: Mapping[str, str]) -> None:
         self._upstreams = upstreams
@@ -27,8 +39,8 @@ class Imitations:
         self._named: defaultdict[str, dict[str, Definition]] = defaultdict(dict)
         self._mentioned: defaultdict[str, dict[tuple[str, str], Definition]] = defaultdict(dict)
 
-    def among(self, route: str, tools: Iterable[Definition]) -> list[tuple[str, Definition, str]]:
-        """Each suspect's route, its definition and why, once, whichever of the two routes is seen first."""
+    def among(self, route: str, tools: Iterable[Definition]) -> list[Suspect]:
+        """Each suspect that these tools bring to light, once, whichever of the two routes is seen first."""
         if len(set(self._upstreams.values())) < 2 or self._bytes[route] > MAX_ROUTE_BYTES:
             return []
         new = [tool for tool in tools if (route, tool.digest) not in self._seen]
@@ -40,19 +52,18 @@ class Imitations:
         for tool in new:
             skeleton = _skeleton(tool.name)
             for other, twin in self._elsewhere(route, skeleton):
-                suspects.append((route, tool, f"its name imitates {twin.name} on the route {other}"))
+                reason = f"its name imitates {twin.name} on the route {other}"
+                suspects.append(_suspect(route, tool, other, twin, reason))
             for (other, _), speaker in self._mentioned.get(skeleton, {}).items():
                 if self._upstreams[other] != self._upstreams[route] and other not in self._named[skeleton]:
-                    suspects.append(
-                        (other, speaker, f"it speaks of {tool.name}, a tool of the route {route}")
-                    )
+                    reason = f"it speaks of {tool.name}, a tool of the route {route}"
+                    suspects.append(_suspect(other, speaker, route, tool, reason))
             for word in map(_skeleton, set(_COMPOUND.findall(str(tool.value.get("description"))))):
                 if route not in self._named.get(word, ()):
                     self._mentioned[word][route, tool.name] = tool
                     for other, subject in self._elsewhere(route, word):
-                        suspects.append(
-                            (route, tool, f"it speaks of {subject.name}, a tool of the route {other}")
-                        )
+                        reason = f"it speaks of {subject.name}, a tool of the route {other}"
+                        suspects.append(_suspect(route, tool, other, subject, reason))
         return suspects
 
     def _elsewhere(self, route: str, skeleton: str) -> list[tuple[str, Definition]]:

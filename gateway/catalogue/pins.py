@@ -21,6 +21,7 @@ from schemas.clock import Clock
 from schemas.control import Control
 
 MAX_DEFINITION_BYTES = 512 * 1024
+MAX_EARLIER_DIGESTS = 16
 MAX_LISTS = 2000  # of one route, whose server knows the person
 # What a server that keeps inventing definitions can add to the control topic, in each worker.
 NEW_BYTES_A_DAY = 48 * 1024 * 1024  # for tools that have no pin
@@ -94,9 +95,26 @@ class Catalogue:
             tools.setdefault(tool.name, tool)
         if unknown := [tool for tool in tools.values() if not self._is_settled(scope, tool)]:
             await asyncio.shield(self._report(scope, unknown))
-        for route, tool, reason in self._imitations.among(self._route.name, tools.values()):
-            await self._record(route, tool, "imitation", self._route.inspector.excerpt(reason))
+        for tool in tools.values():
+            await self._withdraw_offer(scope, tool)
+        for route, tool, reason, pair in self._imitations.among(self._route.name, tools.values()):
+            if not self._control.get(("imitation", *pair)):  # else a replica, or an earlier run, reported it
+                await self._record(route, tool, "imitation", self._route.inspector.excerpt(reason))
+                if self._sightings.changed_bytes.take(_MESSAGE_BYTES):
+                    await self._control.publish(Control.first_sight("imitation", *pair))
         return tools
+
+    async def _withdraw_offer(self, scope: str, tool: Definition) -> None:
+        """If the server lists the pinned definition again, what it offered meanwhile no longer waits."""
+        about = (self._route.name, tool.name, scope)
+        seen = self._control.get(("seen", *about))
+        if not seen or seen.data["digest"] == tool.digest or seen.data["state"] == "withdrawn":
+            return
+        pin = self._control.get(("pin", *about))
+        if pin and pin.data["digest"] == tool.digest and self._sightings.changed_bytes.take(_MESSAGE_BYTES):
+            await self._record(self._route.name, tool, "withdrawn", "the pinned definition is listed again")
+            withdrawn = seen.data | {"state": "withdrawn"}
+            await self._control.publish(Control.decision("seen", *about, **withdrawn))
 
     def _served(self, scope: str, name: str, listed: bool) -> Definition | None:
         pin = self._control.get(("pin", self._route.name, name, scope))
@@ -122,7 +140,7 @@ class Catalogue:
         pin, seen = self._control.get(("pin", *about)), self._control.get(("seen", *about))
         if pin and pin.data["digest"] == tool.digest:
             return True
-        if not seen or seen.data["digest"] != tool.digest:
+        if not seen or seen.data["digest"] != tool.digest or seen.data["state"] == "withdrawn":
             return False
         return (
             seen.data["state"] == "poisoned"
@@ -165,17 +183,30 @@ class Catalogue:
                 about = (self._route.name, tool.name, scope)
                 state: PinState = "pending" if pinning == "review" else "pinned"
                 state = "poisoned" if poisoned else "changed" if self._control.get(("pin", *about)) else state
+                offered = _offered_before(self._control.get(("seen", *about)))
                 if state == "pinned":
                     messages.append(Control.first_sight("pin", *about, digest=tool.digest))
                 elif state == "changed" and pinning == "alert":
                     messages.append(Control.decision("pin", *about, digest=tool.digest))
                 else:
-                    messages.append(Control.decision("seen", *about, digest=tool.digest, state=state))
-                events.append(self._record(self._route.name, tool, state, _REASONS[state]))
+                    data = {"digest": tool.digest, "state": state, "earlier": offered}
+                    messages.append(Control.decision("seen", *about, **data))
+                returns = offered.get(tool.digest, 0)
+                events.append(self._record(self._route.name, tool, state, _REASONS[state], returns))
             await asyncio.gather(self._control.publish(*messages), *events)
 
-    def _record(self, route: str, tool: Definition, state: str, reason: str) -> Awaitable[None]:
+    def _record(
+        self, route: str, tool: Definition, state: str, reason: str, returns: int = 0
+    ) -> Awaitable[None]:
         fields = {"route": route, "target": self._route.inspector.excerpt(tool.name), "reason": reason}
-        return self._recorder.event(
-            "definition", {**fields, "rule": f"definition.{state}", "detail": {"digest": tool.digest}}
-        )
+        detail = {"digest": tool.digest, **({"returns": returns} if returns else {})}
+        return self._recorder.event("definition", {**fields, "rule": f"definition.{state}", "detail": detail})
+
+
+def _offered_before(seen: Control | None) -> dict[str, int]:
+    """How often each of a tool's latest definitions has waited for review, by digest."""
+    if not seen:
+        return {}
+    counts = dict(seen.data.get("earlier", {}))
+    counts[seen.data["digest"]] = counts.pop(seen.data["digest"], 0) + 1
+    return dict(list(counts.items())[-MAX_EARLIER_DIGESTS:])

@@ -13,8 +13,12 @@ from gateway.registry import Registry
 from gateway.relay import Client
 from gateway.reports.admission import admit
 
-# Each module has `read(body, media_type) -> Iterable[Report]`, and is imported on first use.
-READERS = {"/v1/traces": "gateway.reports.spans", "/v1/launches": "gateway.reports.launches"}
+# Each module has `read(body, media_type) -> Reading`, and is imported on first use.
+READERS = {
+    "/v1/traces": "gateway.reports.spans",
+    "/v1/logs": "gateway.reports.logs",
+    "/v1/launches": "gateway.reports.launches",
+}
 
 
 async def accept(registry: Registry, reader: str, client: Client) -> Answer:
@@ -31,13 +35,12 @@ async def accept(registry: Registry, reader: str, client: Client) -> Answer:
     if content_type == JSON and has_more_values(body, snapshot.limits.values):
         raise over_limit("values", snapshot.limits.values, "the report's count of values", 413)
 
-    def read() -> list[Any]:
-        reports = importlib.import_module(reader).read(body, content_type)
-        return [report.masked(snapshot.inspector, principal.fields, token.secret) for report in reports]
+    def read() -> tuple[list[Any], bytes]:
+        reports, reply = importlib.import_module(reader).read(body, content_type)
+        masked = [report.masked(snapshot.inspector, principal.fields, token.secret) for report in reports]
+        return masked, reply
 
     # Never inline, since the first report imports its reader.
-    events = await threads.run(principal.owner, max(len(body), threads.MEDIUM_BYTES), read)
+    events, reply = await threads.run(principal.owner, max(len(body), threads.MEDIUM_BYTES), read)
     await asyncio.gather(*(in_force.recorder.event(*event) for event in events))
-    if content_type == JSON:
-        return Answer(200, b"{}", {"Content-Type": JSON})
-    return Answer(200, b"", {"Content-Type": "application/x-protobuf"})
+    return Answer(200, reply, {"Content-Type": JSON if content_type == JSON else "application/x-protobuf"})

@@ -1,13 +1,12 @@
 """Reads the report that `customs launch` sends from another machine."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 import orjson
 from pydantic import BaseModel, ValidationError
 
 from gateway.refusal import bad_request
-from gateway.reports.report import Report
+from gateway.reports.report import Reading, Report
 
 PATH = "/v1/launches"
 
@@ -34,8 +33,8 @@ class LaunchReport(BaseModel):
         return Report("launch", {**fields, "rule": rule}, orjson.dumps(payload))
 
 
-def read(body: bytes, media_type: str) -> Iterator[Report]:
+def read(body: bytes, media_type: str) -> Reading:
     try:
-        yield LaunchReport.model_validate_json(body).as_report()
+        return Reading([LaunchReport.model_validate_json(body).as_report()], b"{}")
     except ValidationError:
         raise bad_request("request.malformed", "this is not the report of a launch") from None

@@ -1,5 +1,6 @@
 """What a caller asks to have recorded."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gateway.identity.secret import Secret
@@ -20,3 +21,10 @@ class Report(NamedTuple):
         """The arguments for `Recorder.event`."""
         texts = {name: inspector.excerpt(self.fields[name], token) for name in _TEXTS if name in self.fields}
         return self.kind, self.fields | texts | who, inspector.for_record(self.payload, "result", token)
+
+
+class Reading(NamedTuple):
+    """What a reader made of a request."""
+
+    reports: Sequence[Report]
+    reply: bytes  # in the request's own media type

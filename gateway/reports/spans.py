@@ -1,86 +1,74 @@
-"""Reads model decisions, reported as OpenTelemetry GenAI spans over OTLP/HTTP."""
+"""Reads model decisions reported as spans, in the GenAI, MCP and OpenInference conventions."""
 
-import base64
-from collections.abc import Iterator
 from typing import Any
 
 import orjson
-from google.protobuf import json_format
-from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from gateway.refusal import Refusal, bad_request
-from gateway.reports.report import Report
-from schemas import events
+from gateway.reports import otlp
+from gateway.reports.report import Reading, Report
 
-MAX_SPANS = 10_000
-# A reporter's clock is its own claim. One that is further off than this is not believed.
-MAX_AGE_SECONDS, MAX_LEAD_SECONDS = 24 * 3600, 300
+# OpenInference's kinds of span, as GenAI operations.
+_OPERATIONS = {
+    "LLM": "chat",
+    "TOOL": "execute_tool",
+    "AGENT": "invoke_agent",
+    "CHAIN": "invoke_workflow",
+    "EMBEDDING": "embeddings",
+    "RETRIEVER": "retrieval",
+}
+_REJECTED = "spans with no gen_ai.*, mcp.* or openinference.span.kind attribute are not recorded"
 
-PROTOBUF = "application/x-protobuf"
 
-
-def read(body: bytes, media_type: str) -> Iterator[Report]:
-    """Spans with no `gen_ai.` attribute are accepted and dropped. Identity comes from the token alone."""
-    request = _parse(body, media_type)
+def read(body: bytes, media_type: str) -> Reading:
+    """Any other span is kept only if it is above such a span, since links pass through it: by name alone."""
+    request = otlp.parse(service.ExportTraceServiceRequest(), body, media_type)
     spans = [
         span for source in request.resource_spans for scope in source.scope_spans for span in scope.spans
     ]
-    if len(spans) > MAX_SPANS:
-        raise Refusal("limit.spans", f"a report may hold at most {MAX_SPANS} spans", status=413)
-    for span in spans:
-        attributes = _mapping(span.attributes)
-        if any(name.startswith("gen_ai.") for name in attributes):
-            yield _report(span, attributes)
+    otlp.check_count(spans, "spans")
+    reports, others = [], {(span.trace_id, span.span_id): span for span in spans if not _is_known(span)}
+    for span in filter(_is_known, spans):
+        reports.append(_report(span, media_type))
+        above: Span | None = span
+        while above and (above := others.pop((above.trace_id, above.parent_span_id), None)):
+            reports.append(_report(above, media_type))
+    response = service.ExportTraceServiceResponse()
+    if rejected := len(spans) - len(reports):
+        response.partial_success.rejected_spans, response.partial_success.error_message = rejected, _REJECTED
+    return Reading(reports, otlp.reply(response, media_type))
 
 
-def _parse(body: bytes, media_type: str) -> ExportTraceServiceRequest:
-    try:
-        if media_type == PROTOBUF:
-            return ExportTraceServiceRequest.FromString(body)
-        request = json_format.Parse(body, ExportTraceServiceRequest(), ignore_unknown_fields=True)
-        for span in (
-            span for source in request.resource_spans for scope in source.scope_spans for span in scope.spans
-        ):
-            # OTLP's JSON writes ids in hex, which protobuf has just read as Base64.
-            for name in ("trace_id", "span_id", "parent_span_id"):
-                setattr(span, name, bytes.fromhex(base64.b64encode(getattr(span, name)).decode()))
-        return request
-    except (DecodeError, json_format.Error, ValueError):
-        raise bad_request("request.malformed", "the report is not an OTLP trace export") from None
-
-
-def _report(span: Span, attributes: dict[str, Any]) -> Report:
-    start, now = span.start_time_unix_nano // 1000, events.now()
-    believable = now - MAX_AGE_SECONDS * 10**6 <= start <= now + MAX_LEAD_SECONDS * 10**6
-    names = ("gen_ai.tool.name", "gen_ai.response.model", "gen_ai.request.model", "gen_ai.agent.name")
-    fields = {
-        "time": start if believable else now,
-        "duration_us": min(max(0, span.end_time_unix_nano // 1000 - start), MAX_AGE_SECONDS * 10**6),
-        "trace_id": span.trace_id[:16].hex(),
-        "span_id": span.span_id[:8].hex(),
-        "parent_id": span.parent_span_id[:8].hex(),
-        "method": str(attributes.get("gen_ai.operation.name", span.name)),
-        "target": next((str(attributes[name]) for name in names if name in attributes), ""),
-    }
-    noted = [{"name": event.name, "attributes": _mapping(event.attributes)} for event in span.events]
-    return Report(
-        "model", fields, orjson.dumps({"span": span.name, "attributes": attributes, "events": noted})
+def _is_known(span: Span) -> bool:
+    return any(
+        pair.key.startswith(("gen_ai.", "mcp.", "openinference.span.kind")) for pair in span.attributes
     )
 
 
-def _mapping(pairs: Any) -> dict[str, Any]:
-    return {pair.key: _value(pair.value) for pair in pairs}
+def _operation(span: Span, attributes: dict[str, Any]) -> str:
+    if "gen_ai.operation.name" in attributes:
+        return str(attributes["gen_ai.operation.name"])
+    if "openinference.span.kind" in attributes:
+        return _OPERATIONS.get(str(attributes["openinference.span.kind"]).upper(), otlp.STEP)
+    if any(name.startswith("mcp.") for name in attributes):
+        return "mcp"
+    return span.name if attributes else otlp.STEP
 
 
-def _value(value: AnyValue) -> Any:
-    match kind := value.WhichOneof("value"):
-        case "array_value":
-            return [_value(item) for item in value.array_value.values]
-        case "kvlist_value":
-            return _mapping(value.kvlist_value.values)
-        case "bytes_value" | None:
-            return None
-    return getattr(value, kind)
+def _report(span: Span, media_type: str) -> Report:
+    attributes, noted = (otlp.mapping(span.attributes), span.events) if _is_known(span) else ({}, ())
+    lasted = (span.end_time_unix_nano - span.start_time_unix_nano) // 1000
+    fields = {
+        "time": otlp.believed(span.start_time_unix_nano),
+        "duration_us": min(max(0, lasted), otlp.MAX_AGE_SECONDS * 10**6),
+        "trace_id": otlp.hex_id(span.trace_id, 16, media_type),
+        "span_id": otlp.hex_id(span.span_id, 8, media_type),
+        "parent_id": otlp.hex_id(span.parent_span_id, 8, media_type),
+        "method": _operation(span, attributes),
+        "target": otlp.target(attributes),
+    }
+    events = [{"name": event.name, "attributes": otlp.mapping(event.attributes)} for event in noted]
+    return Report(
+        "model", fields, orjson.dumps({"span": span.name, "attributes": attributes, "events": events})
+    )

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import sync_playwright
 
-from console.services import queries
+from console.services import lineage, queries
 from console.web.sessions import Sessions
 from infra.config_file import load_config
 from infra.store import open_store
@@ -62,11 +62,16 @@ def questions(store, page, stack, number):
         "one call": visit(f"/calls/{call['call_id']}"),
         "alerts": visit("/alerts"),
         "one alert": visit(f"/alerts/{alert}"),
+        "alerts of one person": visit(f"/alerts?person={person.upper()}"),
+        "access": visit("/access"),
+        "people, as you type": visit(f"/people.json?part=son-{number}1"),
         "tools": visit("/tools"),
         "lineage": visit("/lineage"),
         "lineage of one person": visit(f"/lineage?person={person}"),
         "lineage of one value": follow,
-        "the query for one person's lineage": lambda: list(queries.lineage(store, f"person-{100 + number}")),
+        "the query for one person's lineage": lambda: list(
+            lineage.timeline(store, queries.Filter(person=f"person-{100 + number}"))
+        ),
         "`audit lineage --person`": run("audit", "lineage", "--person", other),
         "`audit lineage --value`": run("audit", "lineage", "--value", f"subject-{100 + number}@example.com"),
         "`audit calls`": run("audit", "calls"),

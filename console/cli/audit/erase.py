@@ -7,6 +7,7 @@ import click
 
 from console.cli.base import Installation, command
 from console.output import print_rows, warn
+from console.services import people
 from console.services.evidence import Erasure
 from console.services.review import local_operator
 from console.services.shared import erase_person
@@ -36,8 +37,8 @@ def erase(here: Installation, person: str | None, calls: Sequence[str], dry_run:
         raise click.UsageError("give either --person or --call")
     if len(calls) > MAX_CALLS or not all(map(CALL_ID.fullmatch, calls)):
         raise click.UsageError(f"--call takes a call's id, which is 32 hex digits, at most {MAX_CALLS} times")
-    erasure = Erasure(here.config, person, calls)
     with here.store() as store:
+        erasure = Erasure(here.config, (people.one(store, person) or person) if person else None, calls)
         bodies, total, latest = erasure.preview(store)
     click.echo(f"This removes {bodies:,} bodies, of {total:,} calls. The latest:")
     print_rows(latest, ("call_id", "time", "person", "agent", "route", "method", "target"), "table")
@@ -52,7 +53,13 @@ def erase(here: Installation, person: str | None, calls: Sequence[str], dry_run:
     event_id = asyncio.run(erasure.announce(bodies))
     with here.store() as store:
         erasure.carry_out(store, event_id)
+        named = erasure.names_left(store)
     click.echo(f"Erased {bodies:,} bodies; no part of the store holds them. Recorded as event {event_id}.")
+    if named:
+        warn(
+            f"{named:,} of the calls also name someone in their target or reason. That is in the chain, and "
+            "cannot be erased. Pages and commands mask it, but SQL and exports show it."
+        )
     if here.config.kafka:
         warn("Kafka keeps its copies until the events topic's retention has passed.")
 

@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from console.cli.base import Installation, command
 from console.cli.options import time_range
 from console.output import print_rows, printable, warn
+from console.services import people
 from console.services.evidence import kept_checkpoints, own_trust
 from console.services.queries import Filter, microseconds
 from infra.config_file import read_text
@@ -196,7 +197,7 @@ def _checkpoints(path: Path, trust: Trust) -> Iterator[Checkpoint]:
 def export(here: Installation, output: Path | None, which: Filter, bodies: bool) -> None:
     """Write a bundle that an auditor can verify with only the public key. It is verified as it is written.
 
-    $ customs audit export --since 2027-01-01 --until 2027-04-01 -o q1.jsonl
+    $ customs audit export --since 2027-01-01 --until 2027-03-31 -o q1.jsonl
     $ customs audit export --person ada -o ada.jsonl
     """
     if which.person == "":
@@ -207,7 +208,8 @@ def export(here: Installation, output: Path | None, which: Filter, bodies: bool)
     start, end = (microseconds(moment) if moment else None for moment in (which.since, which.until))
     with here.store() as store, _progress("Exported") as show:
         kept = kept_checkpoints(here.config, trust, warn)
-        plan = Export(store, trust, since=start, until=end, person=which.person, bodies=bodies)
+        person = which.person and (people.one(store, which.person) or which.person)
+        plan = Export(store, trust, since=start, until=end, person=person, bodies=bodies)
         if which.person is not None and not plan.header.chains:
             raise CustomsError("that person has no records to export")
         with _destination(output) as file:

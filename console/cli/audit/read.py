@@ -10,6 +10,7 @@ from console.cli.base import Installation, command
 from console.cli.options import format_option, time_range
 from console.output import cell, print_rows, warn
 from console.services import queries
+from console.services.lineage import MAX_SIGHTINGS, fingerprints_of, sightings, timeline
 from infra.store import Row
 from schemas.errors import CustomsError
 from schemas.events import STRENGTH
@@ -24,7 +25,7 @@ SOURCE_COLUMNS = ("from_route", "from_target")
 
 
 @command()
-@click.option("--person", help="Only this person's calls.")
+@click.option("--person", help="Only this person's calls. Give an id or a display name.")
 @click.option("--agent", help="Only this agent's.")
 @click.option("--route", help="Only those to this route.")
 @click.option("--target", help="Only those to this tool, prompt or resource.")
@@ -73,6 +74,8 @@ def show(here: Installation, call_id: str) -> None:
     if not found:
         raise CustomsError("no call has that id; `customs audit calls --format jsonl` prints the ids")
     print_rows(found, (), "jsonl")
+    if found[-1].get("more_follow"):
+        warn(f"These are its first {len(found)} events; `customs audit export` holds them all.")
 
 
 @command()
@@ -92,16 +95,16 @@ def lineage(here: Installation, value: str | None, which: queries.Filter, output
         raise click.UsageError("give --person or --value")
     with here.store() as store:
         if value is not None:
-            value = (sys.stdin.read().removeprefix("\ufeff") if value == "-" else value).strip()
-            rows = queries.flows(store, here.keys.ring("fingerprint"), value, which)
+            value = sys.stdin.read().removeprefix("\ufeff") if value == "-" else value
+            rows = sightings(store, fingerprints_of(here.keys.ring("fingerprint"), value), which)
             ids = ("call_id", "from_call") if output_format == "csv" else ()
             print_rows(rows, (*FLOW_COLUMNS, *SOURCE_COLUMNS, *ids), output_format)
-            if len(rows) == queries.MAX_SIGHTINGS:
+            if len(rows) == MAX_SIGHTINGS:
                 warn(f"These are the latest {len(rows):,} sightings; --until shows earlier ones.")
             elif not rows:
                 warn("No call holds that value. Only whole values that a detector found are indexed.")
             return
-        made = queries.lineage(store, which.person or "", which.since, which.until)
+        made = timeline(store, which)
         if output_format != "table":
             print_rows(made, ("call_id", *CALL_COLUMNS, *DECISION_COLUMNS), output_format)
         elif not _print_timeline(made):
@@ -124,7 +127,9 @@ def _print_timeline(made: Iterable[Row]) -> bool:
             f"{call['route']} {call['method']} {call['target']}".strip(),
             call["decision"] + (f" ({', '.join(classes)})" if classes else ""),
             call["outcome"],
-            "[inferred from the time]" if call["inferred"] else "",
+            f"[inferred from the {'trace' if call['link'] == 'trace' else 'time'}]"
+            if call["inferred"]
+            else "",
         )
         click.echo(f"{_second(call['time'])}    -> {'  '.join(map(cell, parts)).rstrip()}")
     return heading is not None

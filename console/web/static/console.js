@@ -65,16 +65,38 @@ addEventListener("DOMContentLoaded", drawAll);
 
 // A short range that ends now keeps itself up to date, except under the pointer or the keyboard's focus.
 const REFRESH_MS = 3000;
+const PATIENCE_MS = 15000;
+let refreshed = new Date();
+
+async function freshFigures() {
+  const answer = await fetch(location, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  return new DOMParser().parseFromString(await answer.text(), "text/html").querySelector("[data-figures]");
+}
+
+function markStale(figures) {
+  const warning = figures.querySelector("[data-stale]");
+  const time = refreshed.toISOString().slice(11, 19);
+  warning.textContent = `These figures are from ${time} UTC and cannot be refreshed. Customs or its store has stopped, or you were signed out.`;
+  warning.role = "alert";
+  warning.hidden = false;
+  figures.classList.add("stale");
+  figures.querySelector("[data-lag]").textContent = "–";
+}
+
 async function refresh() {
   const shown = document.querySelector("[data-live]");
   if (!shown) return;
-  const idle = () => !document.hidden && !shown.querySelector(":is(a, canvas):hover, :focus, details[open]");
-  const text = idle() && (await fetch(location).then((answer) => answer.text(), () => ""));
-  const fresh = text && new DOMParser().parseFromString(text, "text/html").querySelector("[data-figures]");
-  if (fresh && idle()) {
-    for (const canvas of shown.querySelectorAll("canvas")) Chart.getChart(canvas).destroy();
-    shown.replaceWith(fresh);
-    drawAll();
+  if (!document.hidden) {
+    const fresh = await freshFigures().catch(() => null);
+    const inUse = shown.querySelector(":is(a, canvas):hover, :focus, details[open]");
+    if (!fresh) {
+      markStale(shown);
+    } else if (!inUse || shown.matches(".stale") || fresh.querySelector("[role=alert]")) {
+      for (const canvas of shown.querySelectorAll("canvas")) Chart.getChart(canvas).destroy();
+      shown.replaceWith(fresh);
+      refreshed = new Date();
+      drawAll();
+    }
   }
   setTimeout(refresh, REFRESH_MS);
 }
@@ -100,3 +122,16 @@ addEventListener("formdata", ({ target, formData }) => {
   if (target.method !== "get") return;
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 }, true);
+
+// A page offers the people who called of late. Typing asks for all whose names fit.
+const TYPING_MS = 250;
+let typing;
+addEventListener("input", ({ target }) => {
+  if (target.list?.id !== "known-person") return;
+  clearTimeout(typing);
+  typing = setTimeout(async () => {
+    const address = `/people.json?${new URLSearchParams({ part: target.value })}`;
+    const people = await fetch(address).then((answer) => answer.json()).catch(() => null);
+    if (people) target.list.replaceChildren(...Object.entries(people).map(([id, name]) => new Option(name, id)));
+  }, TYPING_MS);
+});

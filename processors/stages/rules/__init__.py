@@ -44,7 +44,15 @@ class Rules(Alerting):
                 self.alert(record, "finding.masked", about, message=message)
 
     def _definition(self, record: Record, rule: str) -> None:
-        """Each replica, and each restart, reports the same definition. Its id depends on nothing else."""
-        key = (rule, record.get("route"), record.get("target"), record.get("detail", {}).get("digest"))
-        if self.is_new(key):
-            self.respond(self.groups.begin(key, new_alert(alert_id(*key), record, rule)), record)
+        """Replicas may report the same definition, so its alert's id depends on nothing else.
+
+        One that was withdrawn and has returned counts as a further event.
+        """
+        detail = record.get("detail", {})
+        key = (rule, record.get("route"), record.get("target"), detail.get("digest"))
+        occasion = (*key, detail["returns"]) if "returns" in detail else key
+        if self.is_new(occasion):
+            group = self.groups.join(key, record["time"]) if occasion != key else None
+            self.respond(
+                group or self.groups.begin(key, new_alert(alert_id(*occasion), record, rule)), record
+            )

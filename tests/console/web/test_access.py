@@ -6,7 +6,8 @@ import pytest
 from aiohttp import web
 from playwright.sync_api import expect
 
-from console.web import alerts, calls, lineage, overview, signin, tools
+from console.web import signin
+from console.web.app import ROUTES
 from tests.support.stack import fetch
 from tests.support.upstream import serving
 
@@ -36,9 +37,8 @@ def test_signing_out_ends_the_session_even_for_a_copy_of_its_cookie(site, page):
 
 def test_no_route_serves_anything_without_a_sign_in(site):
     call_id = site.store.value("SELECT call_id FROM calls")
-    modules = (alerts, calls, lineage, overview, signin, tools)
-    for route in (route for module in modules for route in module.routes):
-        path = re.sub(r"\{action:(\w+).*\}", r"\1", route.path).replace("{id}", call_id)
+    for route in (*ROUTES, *signin.routes):
+        path = re.sub(r"\{\w+:(\w+).*?\}", r"\1", route.path).replace("{id}", call_id)
         answer = fetch(site.admin + path, route.method)
         if route.method == "GET":
             assert (answer.status, answer.body) == (303, b""), path
@@ -94,3 +94,11 @@ def test_bad_addresses_get_a_page_that_says_why(site, page):
     ):
         answer = page.request.get(site.admin + path)
         assert (answer.status, words in answer.text()) == (status, True), path
+
+
+def test_a_one_time_link_leads_to_the_page_that_was_asked_for(site, page):
+    page.goto(wanted := f"{site.admin}/calls?agent=rogue")
+    page.goto(site.link())
+    expect(page).to_have_url(wanted)
+    page.goto(site.link())
+    expect(page.locator("h1")).to_have_text("Overview")

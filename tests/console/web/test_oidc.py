@@ -151,3 +151,21 @@ def test_a_removed_approver_can_neither_act_nor_sign_in(team, issuer, page):
     finally:
         team.configure(console=before)
         eventually(lambda: act() == 200, 20)
+
+
+def test_two_tabs_sign_in_at_once_and_both_can_act(team, issuer, page):
+    issuer.claims = {"sub": "u-2", "groups": ["security"]}
+    tabs = {"/access": page, "/calls": page.context.new_page()}
+
+    def start(path):
+        answer = page.request.get(f"{team.admin}/sign-in/start", params={"next": path}, max_redirects=0)
+        return answer.headers["location"]
+
+    for _ in range(8):
+        start("/" + "abandoned" * 200)
+    for path, address in [(path, start(path)) for path in tabs]:
+        tabs[path].goto(address)
+        expect(tabs[path]).to_have_url(team.admin + path)
+    assert len(page.context.cookies(team.admin)) == 4  # the session, and the latest three abandoned
+    form = {"csrf": page.locator("[name=csrf]").first.input_value()}
+    assert page.request.post(f"{team.admin}/agents/resume?agent=nobody", form=form).ok

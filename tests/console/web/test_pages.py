@@ -53,7 +53,7 @@ def test_the_filter_is_in_the_address_and_in_the_export(either_site, page):
     expect(page).to_have_url(re.compile(r"/calls\?agent=[^&]+&decision=block$"))
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").click()
-    text = download.value.path().read_text()
+    text = download.value.path().read_text("utf-8-sig")
     assert [row["target"] for row in csv.DictReader(text.splitlines())] == ["'=1+1"]
     same = ("--agent", MARKUP, "--decision", "block")
     assert text == either_site.customs("audit", "calls", "--format", "csv", *same).stdout

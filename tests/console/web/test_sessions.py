@@ -1,18 +1,18 @@
 """How long links and sessions last, on a clock that the test moves."""
 
-import time
-
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 from yarl import URL
 
 from console.web.sessions import Session, Sessions
 from schemas.config import Config
+from tests.support.clock import MovableClock
 
 
 def later(folder, hours, **console):
     config = Config(data_dir=folder, console=console)
-    return Sessions(config, clock=lambda: time.time() + hours * 3600)
+    (clock := MovableClock()).advance(hours * 3600)
+    return Sessions(config, clock=clock)
 
 
 def test_a_link_lasts_an_hour(tmp_path):
@@ -22,7 +22,9 @@ def test_a_link_lasts_an_hour(tmp_path):
 
 
 def test_a_session_lasts_as_long_as_the_setting_now_says(tmp_path):
-    later(tmp_path, 0).begin(response := web.Response(), Session("ann", "Ann", "viewer"))
+    later(tmp_path, 0).begin(
+        make_mocked_request("GET", "/"), response := web.Response(), Session("ann", "Ann", "viewer")
+    )
     [cookie] = response.cookies.values()
     request = make_mocked_request("GET", "/", {"Cookie": f"{cookie.key}={cookie.value}"})
     assert later(tmp_path, 7.9).current(request).person == "ann"

@@ -4,7 +4,7 @@ import itertools
 from datetime import UTC, datetime, timedelta
 from typing import get_args
 
-from console.services import queries
+from console.services import lineage, queries
 from console.services.queries import Filter
 from detectors import fingerprint, marker
 from schemas import events
@@ -142,23 +142,26 @@ def test_each_call_is_joined_to_the_decision_that_emitted_it(trail):
         *call(15, "no context"),
         *call(9000, "hours later"),
     )
-    rows = list(queries.lineage(trail.store, "ada"))
+    rows = list(lineage.timeline(trail.store, Filter(person="ada")))
     assert [(row["target"], row["model"], row["link"], row["inferred"]) for row in rows] == [
         ("before any", "", "", False),
         ("names the span", "m1", "span", False),
         ("child", "m1", "parent", False),
         ("sibling", "m2", "sibling", False),
-        ("unreported span", "m1", "trace", False),
+        ("unreported span", "m1", "trace", True),
         ("foreign span", "m3", "time", True),
         ("no context", "m3", "time", True),
         ("hours later", "", "", False),
     ]
-    assert next(queries.lineage(trail.store, "ada", since=START + timedelta(seconds=10)))["model"] == "m1"
+    assert (
+        next(lineage.timeline(trail.store, Filter(START + timedelta(seconds=10), person="ada")))["model"]
+        == "m1"
+    )
 
 
 def test_a_value_is_followed_between_tools_under_every_key(trail):
     def found(key, value="jane@example.com"):
-        return [finding(value, fingerprint=fingerprint(key, value))]
+        return [finding(value, action="pass", fingerprint=fingerprint(key, value))]
 
     old, new, sending = b"o" * 32, b"n" * 32, trail.new_id()
     trail.append(
@@ -167,12 +170,17 @@ def test_a_value_is_followed_between_tools_under_every_key(trail):
         *trail.events(time=at(2), target="send_mail", call=sending),
         event(sending, "findings", 1, {"findings": found(new)}, step="arguments"),
     )
-    rows = queries.flows(trail.store, [new, old], "Jane@Example.com", Filter())
+    rows = lineage.sightings(trail.store, lineage.fingerprints_of([new, old], "Jane@Example.com"), Filter())
     assert [(row["target"], row["direction"], row["from_target"]) for row in rows] == [
         ("get_customer", "returned", ""),
         ("send_mail", "sent", "get_customer"),
     ]
-    assert queries.flows(trail.store, [new, old], "jane@example.com", Filter(person="bob")) == []
+    assert (
+        lineage.sightings(
+            trail.store, lineage.fingerprints_of([new, old], "jane@example.com"), Filter(person="bob")
+        )
+        == []
+    )
 
 
 def test_events_of_every_kind_that_were_sent_again_still_verify(trail):
@@ -181,3 +189,50 @@ def test_events_of_every_kind_that_were_sent_again_still_verify(trail):
     trail.append(*sent, *sent)
     trail.append(*sent)
     assert trail.verify().damage == []
+
+
+def test_the_walk_up_a_trace_ends_at_a_loop_and_says_when_siblings_overlap(trail):
+    def span(second, name, span_id, parent, operation="chat", seconds=1):
+        fields = {"agent": "support-bot", "method": operation, "target": name, "time": at(second)}
+        ids = {"trace_id": "t", "span_id": span_id, "parent_id": parent, "duration_us": seconds * 10**6}
+        return event(trail.new_id(), "model", 0, **fields, **ids)
+
+    def call(name, span_id):
+        return trail.events(time=at(50), target=name, trace_id="t", span_id=span_id)
+
+    trail.append(
+        span(1, "far above", "d0", ""),
+        *(span(2, "", f"d{depth + 1}", f"d{depth}", "step") for depth in range(12)),
+        *(span(3, "", one, other, "step") for one, other in ("xy", "yx")),
+        span(4, "slow", "p1", "shared", seconds=9),
+        span(5, "quick", "p2", "shared"),
+        span(20, "", "p3", "shared", "mcp"),
+        *call("deep", "d12"),
+        *call("loop", "x"),
+        *call("parallel", "p3"),
+    )
+    rows = lineage.timeline(trail.store, Filter(person="ada"))
+    assert [(row["target"], row["model"], row["link"], row["inferred"]) for row in rows] == [
+        ("deep", "far above", "parent", False),
+        ("loop", "quick", "trace", True),
+        ("parallel", "quick", "sibling", True),
+    ]
+
+
+def test_a_restored_stand_in_comes_from_the_call_that_gave_it(trail):
+    def seen(second, target, action, sent=False):
+        found = [finding("v", action=action)]
+        if not sent:
+            return trail.events(time=at(second), target=target, findings=found)
+        call = trail.new_id()
+        overflow = event(call, "findings", 1, {"findings": found}, step="arguments")
+        return [*trail.events(time=at(second), target=target, call=call), overflow]
+
+    trail.append(
+        *seen(0, "in clear", "pass"),
+        *seen(1, "as a pseudonym", "pseudonymize"),
+        *seen(2, "typed", "pass", sent=True),
+        *seen(3, "restored", "pseudonymize", sent=True),
+    )
+    rows = lineage.sightings(trail.store, finding("v")["fingerprints"], Filter())
+    assert [row["from_target"] for row in rows] == ["", "", "in clear", "as a pseudonym"]
