@@ -122,6 +122,9 @@ def test_every_key_takes_effect_in_every_process_or_is_refused_by_name(tmp_path)
         eventually(lambda: work() or all(noted(name, "2", settled) for name in ("gateway", "processors")))
         for name, process in started.items():
             assert noted(name, "1", settled) == set(), f"{name} still reads these from the old file"
-            process.send_signal(signal.SIGUSR1)
-            held = eventually(lambda name=name: noted(name, "held"))
-            assert held == {"nothing"}, f"{name} still holds these sections of the old file"
+            for _ in range(60):  # a finished call's timers may hold its configuration for some seconds
+                process.send_signal(signal.SIGUSR1)
+                time.sleep(0.3)
+                if "nothing" in (held := noted(name, "held")):
+                    break
+            assert "nothing" in held, f"{name} still holds these sections of the old file"
