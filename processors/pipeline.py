@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Final
 
 from infra.control import ControlState
@@ -31,8 +32,11 @@ def stages(config: Config, chosen: Collection[str]) -> dict[str, Callable[[Conte
         "guard": guard.Guard,
         "alerts": delivery.AlertTable,
     }
-    if config.alerts.webhook:
-        named["webhook"] = delivery.WebhookSender
+    for name, sink in config.alerts.named_sinks().items():
+        place = "webhook" if name == "alerts.webhook" else f"webhook.{name}"
+        named[place] = partial(delivery.AlertDelivery, name)
+        if sink.calls:
+            named[f"{place}.calls"] = partial(delivery.CallDelivery, name)
     return {name: build for name, build in named.items() if name.partition(".")[0] in chosen}
 
 

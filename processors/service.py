@@ -34,7 +34,7 @@ async def serve(
     if not config.kafka and set(names) != set(NAMES):
         raise ConfigError("stages can run apart only with Kafka: set `kafka`, or leave out --stage")
     if not stages(config, names):
-        raise ConfigError("the webhook stage has nothing to do: set `alerts.webhook`")
+        raise ConfigError("the webhook stage has nothing to do: set `alerts.sinks`")
 
     async def reload(changed: Config) -> None:
         await pipeline.reload(changed)

@@ -89,6 +89,9 @@ class Product(TypedDict):
     vendor_name: str
 
 
+PRODUCT: Final[Product] = {"name": "Customs", "vendor_name": "Customs"}
+
+
 class Metadata(TypedDict):
     version: str
     product: Product
@@ -178,7 +181,7 @@ class Alert:
             "time": last,
             "count": self.count,
             "message": self.message,
-            "metadata": {"version": OCSF_VERSION, "product": {"name": "Customs", "vendor_name": "Customs"}},
+            "metadata": {"version": OCSF_VERSION, "product": PRODUCT},
             "finding_info": {
                 "uid": self.id,
                 "title": self.title,

@@ -15,3 +15,11 @@ class ConfigError(CustomsError):
 
 class Unrecordable(CustomsError):
     """No log could make an event durable, so whatever it describes must not happen."""
+
+
+class TryLater(CustomsError):
+    """Another service is busy or away, and may have said for how long."""
+
+    def __init__(self, problem: str, seconds: float) -> None:
+        super().__init__(problem)
+        self.seconds = seconds

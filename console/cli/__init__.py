@@ -34,9 +34,10 @@ COMMANDS = {
     "scan": "Classify standard input",
     "audit": "Read, verify, export and erase the record",
     "alerts": "Read alerts",
+    "resend": "Send a sink its alerts or rows again",
     "sql": "Run a read-only query",
     "launch": "Start a stdio server under the launch policy",
-    "keys": "Rotate keys, and print the public ones",
+    "keys": "Rotate or replace keys, and print the public ones",
 }
 MODULES = {
     **dict.fromkeys(("up", "gateway", "console"), "serve"),

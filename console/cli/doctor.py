@@ -17,6 +17,9 @@ from gateway.protocol.revisions import MODERN
 from gateway.refusal import UpstreamFault
 from infra.state import State
 from infra.store import open_store
+from processors.sinks import Sender
+from schemas import events
+from schemas.alerts import Alert
 from schemas.config import Config
 from schemas.config.identity import Issuer
 from schemas.config.log import Kafka
@@ -28,7 +31,8 @@ PROBE_SECONDS = 30
 
 
 @command()
-async def doctor(here: Installation) -> None:
+@click.option("--send-test", is_flag=True, help="Also send each alert sink a test message.")
+async def doctor(here: Installation, send_test: bool) -> None:
     """Probe the issuers, the upstreams, the shared state, Kafka and ClickHouse, and say what to fix.
 
     $ customs doctor -c customs.yaml
@@ -46,6 +50,8 @@ async def doctor(here: Installation) -> None:
         probes["Kafka"] = _kafka(config.kafka)
     if config.clickhouse:
         probes["ClickHouse"] = asyncio.to_thread(_clickhouse, config)
+    for name in config.alerts.named_sinks() if send_test else ():
+        probes[f"sink {name}"] = asyncio.to_thread(_sink, config, name)
     results = await asyncio.gather(*map(_outcome, probes.values()))
     for name, (passed, text) in zip(probes, results, strict=True):
         click.echo(f"{'ok  ' if passed else 'FAIL'}  {printable(name)}: {printable(text)}")
@@ -135,6 +141,13 @@ async def _kafka(settings: Kafka) -> str:
         raise CustomsError("; ".join(unsafe))
     found = ", ".join(sorted(ours)) or "none yet; they are created on first start"
     return "; ".join([f"reachable; topics: {found}", *unchecked])
+
+
+def _sink(config: Config, name: str) -> str:
+    title, message = "A test from customs doctor", "If you can read this, alerts will arrive here."
+    alert = Alert(events.new_call_id(), "sink.test", "informational", title, message, "pipeline")
+    Sender(config, name, alert.time).send_alert(alert)
+    return "it accepted a test message"
 
 
 def _clickhouse(config: Config) -> str:

@@ -65,7 +65,11 @@ def _load_cursors(folder: Path) -> Cursors:
 
 
 class JournalRunner:
-    def __init__(self, config: Config, lag_seconds: float = LAG_AT_STOP_SECONDS) -> None:
+    def __init__(
+        self, config: Config, lag_seconds: float = LAG_AT_STOP_SECONDS, *, send: bool = True
+    ) -> None:
+        """Without `send`, `drain` leaves the stages that send anything out, and keeps their entries."""
+        self._send = send
         self._config, self._folder, self._lag_seconds = config, folder_of(config), lag_seconds
         self._cursors = _load_cursors(self._folder)
         self._journals = {topic: Journals(self._folder, topic) for topic in Topic}
@@ -84,19 +88,23 @@ class JournalRunner:
         await run_together(self._keep_house(workers), *map(self._feed, workers))
 
     async def drain(self, workers: Collection[Worker]) -> None:
-        for worker in workers:
-            if not worker.stage.may_lag:
-                await self._drain(worker)
-                continue
-            try:
-                await asyncio.wait_for(self._drain(worker), self._lag_seconds)
-            except (CustomsError, TimeoutError) as error:
-                logger.info("the %s stage has not read everything yet. %s", worker.name, error)
-        for worker in workers:  # what the later stages wrote for the earlier ones
-            if not worker.stage.may_lag:
-                await self._drain(worker)
+        essential = [worker for worker in workers if not worker.stage.may_lag]
+        for worker in essential:
+            await self._drain(worker)
+        lagging = [
+            each for each in workers if each.stage.may_lag and (self._send or not each.stage.sends_out)
+        ]
+        await asyncio.gather(*map(self._drain_briefly, lagging))
+        for worker in essential:  # what the later stages wrote for the earlier ones
+            await self._drain(worker)
         with suppress(*DISK_ERRORS):
             await asyncio.to_thread(self._trim, workers, scrub=True)
+
+    async def _drain_briefly(self, worker: Worker) -> None:
+        try:
+            await asyncio.wait_for(self._drain(worker), self._lag_seconds)
+        except (CustomsError, TimeoutError) as error:
+            logger.info("the %s stage has not read everything yet. %s", worker.name, error)
 
     async def _drain(self, worker: Worker) -> None:
         # A stage may append to the journal that it reads. Once more takes it past its own events.
@@ -190,8 +198,8 @@ def catch_up(config: Config, awaited: Collection[str] = ("ledger", "rules")) -> 
     """
 
     async def run_here() -> None:
-        async with open_pipeline(config, set(NAMES) - {"webhook"}, patient=False) as pipeline:
-            with closing(JournalRunner(config, LAG_IN_COMMAND_SECONDS)) as runner:
+        async with open_pipeline(config, NAMES, patient=False) as pipeline:
+            with closing(JournalRunner(config, LAG_IN_COMMAND_SECONDS, send=False)) as runner:
                 await runner.drain(pipeline.workers.values())
 
     folder = folder_of(config)

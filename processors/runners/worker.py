@@ -12,14 +12,14 @@ from typing import Final
 from infra import metrics
 from processors.stages.base import Stage
 from schemas import alerts
-from schemas.errors import ConfigError, CustomsError
+from schemas.errors import ConfigError, CustomsError, TryLater
 from schemas.log import Entry, Log, Outgoing
 
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS: Final = 1
-RETRY_SECONDS: Final = (0.25, 0.5, 1, 2)
 STALL_SECONDS: Final = 60
+SINK_WAIT_SECONDS: Final = 120  # before the other sinks are told
 PUBLISH_AT_ONCE: Final = 256
 
 Step = Callable[[], Sequence[Outgoing] | None]
@@ -129,7 +129,8 @@ class Worker:
                     metrics.ALERTS.add((message.topic.partition(".")[2],))
 
     async def _persist(self, attempt: Callable[[], Awaitable[None]]) -> None:
-        for seconds in itertools.chain(RETRY_SECONDS, itertools.repeat(RETRY_SECONDS[-1])):
+        pauses, warn_at = self.stage.retry_seconds, self._clock.monotonic() + SINK_WAIT_SECONDS
+        for seconds in itertools.chain(pauses, itertools.repeat(pauses[-1])):
             try:
                 await attempt()
                 break
@@ -141,6 +142,13 @@ class Worker:
                     logger.error("the %s stage is waiting: %s", self.name, failure, exc_info=not ours)
                 self._failure = failure
                 metrics.STAGE_FAILURES.add((self.name,))
+                if self.stage.sends_out and self._clock.monotonic() > warn_at:
+                    title, warn_at = "A sink is not taking its messages", float("inf")
+                    message = f"{failure}. They wait, and are tried again."
+                    self._log.append(
+                        *alerts.pipeline_alert("sink.waiting", title, message, self.name, self._clock.time())
+                    )
+                seconds = max(seconds, error.seconds) if isinstance(error, TryLater) else seconds
             await asyncio.sleep(seconds)
         if self._failure:
             logger.info("the %s stage has resumed", self.name)

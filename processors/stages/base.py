@@ -42,6 +42,8 @@ class Stage(ABC):
     gather_seconds: ClassVar[float] = 0.4  # between batches, unless the stage is behind
     may_skip: ClassVar[bool] = True  # an entry that makes the stage itself fail is passed over, with an alert
     may_lag: ClassVar[bool] = False  # a stop or a command waits for it only briefly
+    sends_out: ClassVar[bool] = False  # a command does not run it
+    retry_seconds: ClassVar[tuple[float, ...]] = (0.25, 0.5, 1, 2)  # the last is repeated
 
     def __init__(self, context: Context) -> None:
         self.context = context

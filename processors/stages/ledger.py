@@ -1,10 +1,11 @@
 """The stage that chains events, stores them and signs checkpoints. It also applies erasures and expiry."""
 
+import time
 from collections import ChainMap, Counter
 from collections.abc import Collection, Sequence
 from typing import Any, Final
 
-from infra.store import StoreUnavailable, checkpoints
+from infra.store import Store, StoreUnavailable, checkpoints
 from processors.evidence.chaining import Batch, Head, Links, sign
 from processors.evidence.erasure import Eraser
 from processors.evidence.retention import Expiry
@@ -18,6 +19,16 @@ IDLE_CHECKPOINT_US: Final = 60_000_000
 CLEANING_RETRY_US: Final = 60_000_000
 # Of a chain's checkpoints in the topic, only the last few can be its newest.
 CHECKPOINTS_WEIGHED: Final = 16
+STORED_PAUSES: Final = (0, 0.25, 0.5, 1, 2)  # seconds
+
+
+def wait_until_stored(store: Store, source: str, stop: int) -> None:
+    """For other stages. Raises unless the ledger soon has the source's entries below this offset."""
+    for seconds in STORED_PAUSES:
+        time.sleep(seconds)
+        if store.value("SELECT max(last) + 1 FROM chains WHERE source = {s:String}", {"s": source}) >= stop:
+            return
+    raise CustomsError(f"the ledger has not yet stored the earlier events of {source}")
 
 
 class Ledger(Stage):

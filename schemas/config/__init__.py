@@ -70,6 +70,11 @@ class Config(Section):
         parts = urlsplit(self.public_url or f"{'https' if self.tls else 'http'}://{self.listen}")
         return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
 
+    @property
+    def console_url(self) -> str:
+        """Where links to the console lead."""
+        return (self.console.url or f"http://{self.admin_listen.replace('0.0.0.0', '127.0.0.1')}").rstrip("/")
+
     def resource_uri(self, route: str) -> str:
         return f"{self.base_url}/{route}/mcp"
 

@@ -16,7 +16,7 @@ from processors.stages.base import Stage
 from processors.stages.deep import DeepStage
 from schemas.alerts import Alert
 from schemas.config import Config
-from schemas.errors import CustomsError
+from schemas.errors import CustomsError, TryLater
 from schemas.log import Entry, Outgoing, Topic
 from tests.support.clock import MovableClock
 from tests.support.kafka import kafka_settings
@@ -170,3 +170,27 @@ async def test_what_the_deep_scanner_failed_on_is_reported_and_not_called_classi
     ]
     (alert,) = map(Alert.decode, await read(log, Topic.PIPELINE_ALERTS))
     assert (alert.rule, alert.message) == ("stage.skipped", "TypeError: a at 1")
+
+
+@pytest.mark.parametrize("config", ["journal"], indirect=True)
+async def test_a_sink_is_waited_for_as_it_asks_and_a_long_wait_raises_an_alert(config, log, monkeypatch):
+    refusals, pauses = [TryLater("it answered 429", seconds) for seconds in (0, 0, 100, 0, 0, 90, 0)], []
+
+    def refuse(entry):
+        if refusals:
+            raise refusals.pop(0)
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+        stage.context.clock.advance(seconds)
+
+    stage = Notes(refuse)
+    stage.sends_out, stage.retry_seconds = True, (1, 2, 4)
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncio, "sleep", sleep)
+        await Worker("webhook.slack", stage, log).process([Entry("a", 0, b"1")])
+    assert pauses == [1, 2, 100, 4, 4, 90, 4] and stage.values == [b"1"]
+    await log.append(Topic.PIPELINE_ALERTS, "", b"last")
+    assert [Alert.decode(value).rule for value in (await read(log, Topic.PIPELINE_ALERTS))[:-1]] == [
+        "sink.waiting"
+    ]

@@ -4,7 +4,6 @@ After a restart or a rebalance it reads what came before from the store, and wai
 a place in the log apart from the other rules, so its alerts are then late, and theirs are not.
 """
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Final
@@ -12,17 +11,15 @@ from typing import Final
 import orjson
 
 from processors.stages.base import Context, by_source
+from processors.stages.ledger import wait_until_stored
 from processors.stages.rules.alerting import MALFORMED, MESSAGES, Alerting, in_order
 from processors.stages.rules.memory import Memory
 from schemas import events
-from schemas.errors import CustomsError
 from schemas.events import Findings, Record
 from schemas.log import Entry, Outgoing
 
 MAX_RECALLED: Final = 200_000  # entries of each source
-LEDGER_PAUSES: Final = (0, 0.25, 0.5, 1, 2)  # seconds; the ledger is often a batch behind
 
-_REACHED: Final = "SELECT max(last) + 1 FROM chains WHERE source = {source:String}"
 _RANGE: Final = """chain IN (SELECT chain FROM chains WHERE source = {source:String})
     AND seq >= {start:UInt64} AND seq < {stop:UInt64} AND call_id >= {oldest:String}"""
 _EVENTS: Final = f"""
@@ -61,12 +58,7 @@ class Sequences(Alerting):
 
     def _recall(self, source: str, offsets: range, before: int) -> None:
         store = self.context.store
-        for seconds in LEDGER_PAUSES:
-            time.sleep(seconds)
-            if store.value(_REACHED, {"source": source}) >= offsets.stop:
-                break
-        else:
-            raise CustomsError(f"the ledger has not yet stored the earlier events of {source}")
+        wait_until_stored(store, source, offsets.stop)
         oldest = events.id_prefix(before - int(self.context.config.alerts.memory_seconds * 1e6))
         values = {"source": source, "start": offsets.start, "stop": offsets.stop, "oldest": oldest}
         for row in store.stream(_EVENTS, values):

@@ -217,7 +217,7 @@ def test_while_the_store_is_away_or_behind_a_sequence_waits_and_other_alerts_flo
     def away(*_):
         raise StoreUnavailable("it is away")
 
-    monkeypatch.setattr(sequences, "LEDGER_PAUSES", (0,))
+    monkeypatch.setattr("processors.stages.ledger.STORED_PAUSES", (0,))
     with open_trail(tmp_path) as trail:
         bench = Bench(tmp_path, trail.store)
         entries = [Entry("a", 2, blocked()[0]), Entry("a", 3, labelled("outbound")[0])]

@@ -1,0 +1,70 @@
+import asyncio
+import itertools
+import time
+from datetime import datetime
+
+import click
+
+from console.cli.base import Installation, command
+from console.cli.options import TIME
+from console.services import queries
+from infra.log import open_log
+from infra.store import Row
+from processors.sinks import ROWS_AT_ONCE, Sender
+from schemas import events
+from schemas.alerts import TOPICS, Alert, latest
+from schemas.config import Config
+from schemas.errors import CustomsError, TryLater
+
+MAX_WAITS = 5  # for one message
+
+
+@command()
+@click.argument("sink")
+@click.option("--since", type=TIME, required=True, help="An age such as 2h, a date or a time.")
+@click.option("--calls", is_flag=True, help="Send audit rows instead of alerts.")
+def resend(here: Installation, sink: str, since: datetime, calls: bool) -> None:
+    """Send a sink its alerts again, such as those that it refused.
+
+    $ customs resend slack --since 2h
+    $ customs resend splunk --since 2027-01-04 --calls
+    """
+
+    def send(message: Alert | list[Row]) -> None:
+        for waits in itertools.count():
+            sender = Sender(here.config, sink, events.now())
+            try:
+                if isinstance(message, Alert):
+                    sender.send_alert(message)
+                else:
+                    sender.send_calls(message)
+                break
+            except TryLater as error:
+                if waits == MAX_WAITS or not error.seconds:
+                    raise
+                time.sleep(error.seconds)
+
+    sender, sent = Sender(here.config, sink, events.now()), 0
+    if calls and not sender.sink.calls:
+        raise CustomsError(f"{sink} takes no audit rows: it lacks `calls: true`")
+    if calls:
+        with here.store() as store:
+            rows = queries.calls(store, queries.Filter(since=since))
+            while some := list(itertools.islice(rows, ROWS_AT_ONCE)):
+                send(some)
+                sent += len(some)
+    else:
+        for alert in filter(sender.wants, asyncio.run(_alerts(here.config))):
+            if alert.row()["last_time"] >= since:
+                send(alert)
+                sent += 1
+    click.echo(f"Sent {sent} {'rows' if calls else 'alerts'}")
+
+
+async def _alerts(config: Config) -> list[Alert]:
+    found: dict[str, Alert] = {}
+    async with open_log(config) as log:
+        for topic in TOPICS:
+            async for entries in log.read(topic):
+                latest(entries, found)
+    return sorted(found.values(), key=lambda alert: alert.time)
