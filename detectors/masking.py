@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cached_property
 
 from detectors.decoding import DecodedMessage, json_string, unescape
 from detectors.finding import Finding
@@ -15,12 +15,9 @@ Replacement = tuple[Finding, str | int | None]
 _NEEDS_ESCAPING = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
 
 
-@cache
-def marker(cls: str) -> str:
+def marker(cls: str, hint: str = "") -> str:
     """The text that stands for a redacted value of this class."""
-    from presidio_anonymizer.operators import Replace
-
-    return str(Replace().operate(params={"entity_type": cls, Replace.NEW_VALUE: f"[CUSTOMS-REDACTED:{cls}]"}))
+    return f"[CUSTOMS-REDACTED:{cls}:{hint}]" if hint else f"[CUSTOMS-REDACTED:{cls}]"
 
 
 def blob_text(encoded: bytes) -> str | None:
@@ -34,16 +31,27 @@ def blob_text(encoded: bytes) -> str | None:
     return text if unreadable * 8 <= len(data) else None
 
 
-@lru_cache(maxsize=256)
-def _as_is(text: str) -> bytes | None:
-    """The text's bytes, if they are the same at every depth."""
-    return None if _NEEDS_ESCAPING.search(text) else text.encode()
-
-
-def _nested(text: str, depth: int) -> bytes:
+def escaped(text: str, depth: int) -> bytes:
+    """The text as it is written inside so many JSON strings."""
     for _ in range(depth):
         text = json_string(text)[1:-1].decode()
     return text.encode()
+
+
+class Depths:
+    """Says how many strings enclose an offset of a message. It reads the message only if it is asked."""
+
+    def __init__(self, raw: bytes) -> None:
+        self._raw = raw
+
+    @cached_property
+    def _read(self) -> tuple[DecodedMessage, Structure]:
+        decoded = DecodedMessage(self._raw)
+        return decoded, Structure(decoded.text)
+
+    def at(self, offset: int) -> int:
+        decoded, structure = self._read
+        return structure.region_at(decoded.position(offset)).depth
 
 
 def _spliced_blob(encoded: bytes, replacements: list[Replacement]) -> bytes:
@@ -59,8 +67,7 @@ def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
     """
     pieces: list[bytes] = []
     blobs: dict[tuple[int, int], tuple[int, list[Replacement]]] = {}
-    located: tuple[DecodedMessage, Structure] | None = None
-    done = 0
+    depths, done = Depths(raw), 0
     for finding, new in sorted(replacements, key=lambda each: (each[0].start, -each[0].end)):
         start, end, inner = finding.start, finding.end, finding.inner
         if inner is not None and (end > done or (start, end) in blobs):
@@ -70,15 +77,9 @@ def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
         if not isinstance(new, str):
             spelled = b"null" if new is None else b"%d" % new
         elif finding.bare:
-            spelled = _nested(json_string(new).decode(), finding.depth)
-        elif (plain := _as_is(new)) is not None:
-            spelled = plain
+            spelled = escaped(json_string(new).decode(), finding.depth)
         else:
-            decoded, structure = located = located or (
-                decoded := DecodedMessage(raw),
-                Structure(decoded.text),
-            )
-            spelled = _nested(new, structure.region_at(decoded.position(start)).depth)
+            spelled = escaped(new, depths.at(start)) if _NEEDS_ESCAPING.search(new) else new.encode()
         pieces += raw[done:start], spelled
         done = end
     for (start, end), (index, inside) in blobs.items():

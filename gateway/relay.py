@@ -15,16 +15,18 @@ from gateway.audit.call import CallRecord
 from gateway.budget import Hold
 from gateway.catalogue.definitions import NO_TOOL, Definition, KnownTool
 from gateway.connections import stand_by
+from gateway.declining import decline
 from gateway.exchange import arguments, authorization, version
-from gateway.exchange.answers import Answer, refused
+from gateway.exchange.answers import Answer, gentle_status, refused
 from gateway.exchange.received import receive
 from gateway.exchange.release import Release, release, unusable
 from gateway.exchange.values import Authorized, Caller, Cleared, Request
 from gateway.identity.secret import Secret
 from gateway.identity.verifier import Token
 from gateway.inspection import handles
+from gateway.inspection.inspector import DeepScan
 from gateway.protocol import messages, sse
-from gateway.protocol.messages import END_SESSION, EVENT_STREAM, JSON, QUIET, STREAM, Frame, Message
+from gateway.protocol.messages import END_SESSION, EVENT_STREAM, JSON, QUIET, RESPONSE, STREAM, Frame, Message
 from gateway.refusal import (
     INTERNAL_ERROR,
     Refusal,
@@ -83,12 +85,17 @@ class Relay:
         self._tool = ""
         self._caller: Caller | None = None
         self._rounds = 0  # that its client has waited for a person
+        self._call: Authorized | None = None
         self._cleared: Cleared | None = None
         self._headers: dict[str, str] = {}  # of the server's reply, as the caller gets them
 
     @property
     def is_subscription(self) -> bool:
         return self._message.method in (STREAM, "subscriptions/listen")
+
+    @property
+    def _deep(self) -> DeepScan | None:
+        return self._in_force.deep if self._route.settings.wait_for_deep else None
 
     async def serve(self) -> Answer:
         """However the call ends, it has a closing event before the caller has an answer."""
@@ -141,6 +148,7 @@ class Relay:
             server = self._in_force.servers[route.name]
             await server.credentials.issue(token)
             call = await stand_by.with_real_session(call, server, self._registry.shared)
+        self._call = call
         tool = await self._find_tool(call) if self._tool else NO_TOOL
 
         record.step = "arguments"
@@ -148,7 +156,7 @@ class Relay:
             tool = await self._find_tool(call, refresh=True)
             if fault := arguments.header_fault(request, tool):
                 raise replace(fault)
-        cleared = await self._run(len(request.message.raw), arguments.clear, call, tool)
+        cleared = await self._run(len(request.message.raw), arguments.clear, call, tool, self._deep)
         server = self._in_force.servers[route.name]
         credential = await server.credentials.issue(caller.token)
         record.secrets.append(credential.secret)
@@ -206,6 +214,7 @@ class Relay:
             self._record.shadow = authorization.try_shadow(route.shadow, principal, message, opened.tool)
         call = authorization.authorize(route, request, caller, opened, self._registry.control.get)
         self._record.note_grant(call.permit)
+        self._record.shadow = self._record.shadow or call.permit.observed
         if call.permit.rate_limits and message.target:
             await self._registry.rates.admit(
                 call.permit.rate_limits, principal, opened.tool or message.target
@@ -263,7 +272,7 @@ class Relay:
         headers |= _STREAM_HEADERS if reply.streamed else {"Content-Type": JSON}
         if reply.streamed and not reply.arrived:
             await client.stream(headers, b"")
-        resumable = False
+        resumable, status = False, gentle_status(reply.status, asked, self._modern)
         while frame := await reply.read():
             client.hold.keep_result()
             released = _KEEP_ALIVE if frame is QUIET else await self._release(frame, credential.secret)
@@ -271,11 +280,11 @@ class Relay:
                 if isinstance(verdict, Refusal):
                     await record.omission(verdict)
                 elif verdict.has_content:
-                    await record.result(verdict, reply.status)
+                    await record.result(verdict, status)
             if released.refusal:
                 raise replace(released.refusal)
             if record.closed:
-                return Answer(reply.status, released.data, headers)
+                return Answer(status, released.data, headers)
             resumable |= bool(frame.event and b"id" in frame.event.fields)
             await client.stream(headers, released.data)
             del frame, released  # a stream may now be silent for hours
@@ -300,7 +309,7 @@ class Relay:
         served: dict[bytes, Definition] = {}
         route, scope = cleared.call.route, cleared.call.caller.scope
         catalogue = self._in_force.catalogues[route.name]
-        deep = self._in_force.deep if route.settings.wait_for_deep else None
+        deep = self._deep
         try:
             reading = (receive, frame.data, self._message, secret, self._in_force.snapshot.limits)
             received = await self._run(size, *reading) if frame.data or not frame.event else []
@@ -312,7 +321,7 @@ class Relay:
             work = (release, cleared, frame, received, served, secret, deep)
             return await threads.run(self._client.hold.person, size, *work, deep=deep is not None)
         except UpstreamFault as fault:
-            return unusable(frame, fault, route.inspector, secret)
+            return unusable(cleared, frame, fault, secret)
 
     def _still_cleared(self) -> Cleared:
         """The call under the policy in force now. It obeys a reload, a suspension or a quarantine."""
@@ -377,12 +386,32 @@ class Relay:
                     refusal, withheld=self._route.inspector.glance(message.raw, self._token.secret)
                 )
         refusal = record.masked(refusal)
+        answer = refused(refusal, message, self._modern)
+        blocked_answer = self._call if message.method == RESPONSE and record.step == "arguments" else None
         try:
             if self._needs_event(refusal.rule):
-                await record.refusal(refusal, 200 if streaming else refusal.status)
+                await record.refusal(refusal, 200 if streaming else 202 if blocked_answer else answer.status)
+            if blocked_answer and await self._end_the_asking(blocked_answer, refusal):
+                return Answer(202, b"", {}), refusal
         except Unrecordable:
-            refusal = unrecordable()
-        answer = refused(refusal, message, self._modern)
+            answer = refused(unrecordable(), message, self._modern)
         if streaming:
             return Answer(200, sse.message(answer.body) if message.expects_reply else b"", {}), refusal
         return structs.replace(answer, headers={**self._headers, **answer.headers}), refusal
+
+    async def _end_the_asking(self, answer: Authorized, refusal: Refusal) -> bool:
+        """For a blocked answer to a legacy server's request: ends the call that asked, and declines."""
+        asking = [
+            other
+            for other in self._registry.open_calls
+            if (call := other._call)
+            and other._message.method == "tools/call"
+            and (call.caller.token.principal.owner, call.route.name)
+            == (self._client.hold.person, answer.route.name)
+            and call.opened.session.get("mcp-session-id") == answer.opened.session.get("mcp-session-id")
+            and answer.opened.tool in ("", call.opened.tool)
+        ]
+        if len(asking) == 1:
+            reason = f"the server asked for input, and was told no because {refusal.reason}"
+            asking[0].interrupt(Refusal(refusal.rule, reason, for_model=True, advice_on=""))
+        return await decline(self._in_force, answer, self._client.hold)

@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,20 @@ Model = TypeVar("Model", bound=BaseModel)
 Key = Sequence[str | int]
 
 MAX_ERRORS_SHOWN = 10
+_NOT_POLICY = (
+    "tls",
+    "data_dir",
+    "keys_dir",
+    "kafka",
+    "clickhouse",
+    "state",
+    "alerts",
+    "evidence",
+    "console",
+    "launch",
+)
+_HOW_TO_REACH = ("credential", "tls", "headers", "introspection", "jwks_file", "jwks_url")
+_NOWHERE = {"upstream": "http://127.0.0.1/"}
 _VARIABLE = re.compile(r"\$\{(?:([A-Za-z_][A-Za-z0-9_]*)|file:([^}]+))\}")
 _YAML_HINTS = {
     "alias": 'put quotes round a glob that starts with *, as in "*"',
@@ -30,16 +45,21 @@ _YAML_HINTS = {
 }
 
 
-def load_config(path: Path) -> Config:
+def load_policy(path: Path) -> Config:
+    """The configuration for trying its policy, where its secrets and services need not be at hand."""
+    return load_config(path, only_policy=True)
+
+
+def load_config(path: Path, *, only_policy: bool = False) -> Config:
     if not path.exists():
         raise ConfigError(f"{path}: no such file. Name one with -c, or write one with `customs init`")
-    return load(path, Config)
+    return load(path, Config, _policy_part) if only_policy else load(path, Config)
 
 
-def load(path: Path, model: type[Model]) -> Model:
+def load(path: Path, model: type[Model], part: Callable[[Any], Any] = lambda whole: whole) -> Model:
     text = read_text(path)
     try:
-        document = _expand(YAML(typ="safe").load(text), path, ())
+        document = _expand(part(_without_extensions(YAML(typ="safe").load(text))), path, ())
         return model.model_validate(document, context={"folder": path.absolute().parent})
     except MarkedYAMLError as error:
         # The problem's own text quotes both values of a duplicate key, and either may be a secret.
@@ -51,6 +71,27 @@ def load(path: Path, model: type[Model]) -> Model:
         raise ConfigError("\n".join(_explain(detail, path, model) for detail in details)) from None
     except (YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: cannot be read as YAML: {error}") from None
+
+
+def _without_extensions(document: Any) -> Any:
+    """Top-level keys that start with `x-` are the user's own, to hold YAML anchors."""
+    if not isinstance(document, dict):
+        return document
+    return {key: value for key, value in document.items() if not str(key).startswith("x-")}
+
+
+def _policy_part(document: Any) -> Any:
+    """Leaves out what says how to reach things, and keeps what bears on a decision."""
+
+    def without(section: Any, keys: Collection[str]) -> Any:
+        return {k: v for k, v in section.items() if k not in keys} if isinstance(section, dict) else section
+
+    document = without(document, _NOT_POLICY)
+    with suppress(AttributeError, TypeError):  # a file of the wrong shape is explained when it is validated
+        document["issuers"] = [without(each, _HOW_TO_REACH) for each in document.get("issuers") or ()]
+        routes = (document.get("routes") or {}).items()
+        document["routes"] = {name: without(each, _HOW_TO_REACH) | _NOWHERE for name, each in routes}
+    return document
 
 
 def read_text(path: Path) -> str:
@@ -103,11 +144,34 @@ def _expand(value: Any, path: Path, key: Key) -> Any:
 
 
 def _dotted(key: Key) -> str:
-    return ".".join(str(part) for part in key if part != "[key]")
+    return ".".join(str(part) for part in key if part not in ("[key]", "[one]", "[several]"))
 
 
 def _at(path: Path, key: str, problem: str) -> str:
     return f"{path}:{line_of(path, key)}: {key}: {problem}" if key else f"{path}: {problem}"
+
+
+def _keys_at(schema: dict[str, Any], key: Key) -> set[str]:
+    """The keys that a model's JSON Schema allows in the section at this key."""
+
+    def options(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        if "$ref" in node:
+            node = schema["$defs"][node["$ref"].rpartition("/")[2]]
+        yield node
+        for option in (*node.get("anyOf", ()), *node.get("oneOf", ())):
+            yield from options(option)
+
+    def inside(node: dict[str, Any], step: str | int) -> list[Any]:
+        if isinstance(step, int):
+            return [node.get("items")]
+        named = node.get("properties", {}).get(step)
+        return [named or node.get("additionalProperties"), *node.get("patternProperties", {}).values()]
+
+    nodes = list(options(schema))
+    for step in key:
+        children = [child for node in nodes for child in inside(node, step) if isinstance(child, dict)]
+        nodes = [option for child in children for option in options(child)] or nodes  # or a union's tag
+    return {name for node in nodes for name in node.get("properties", ())}
 
 
 def _explain(error: ErrorDetails, path: Path, model: type[BaseModel]) -> str:
@@ -118,7 +182,7 @@ def _explain(error: ErrorDetails, path: Path, model: type[BaseModel]) -> str:
             sections = (schema, *schema.get("$defs", {}).values())
             unknown = str(error["loc"][-1])
             known = {name for section in sections for name in section.get("properties", ())}
-            close = difflib.get_close_matches(unknown.lower(), known, n=1)
+            close = difflib.get_close_matches(unknown.lower(), _keys_at(schema, error["loc"][:-1]), n=1)
             if unknown in known:
                 problem = "this key does not belong here; check its indentation"
             else:

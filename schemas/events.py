@@ -76,6 +76,7 @@ class Record(TypedDict, total=False):
     person: str
     issuer: str
     agent: str
+    unattended: bool  # no person was present; `person` is who answers for the agent
     person_name: str  # for display; on the first event only
     actors: list[str]  # earlier agents in a chain of delegation; on the first event only
 

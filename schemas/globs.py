@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -38,6 +38,9 @@ class Globs(Generic[T]):
             if compiled.match(name):
                 yield glob, self._values[glob]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
     def best(self, name: str) -> str | None:
         for pattern, _ in self.matches(name):
             return pattern
@@ -45,6 +48,20 @@ class Globs(Generic[T]):
 
     def __contains__(self, name: str) -> bool:
         return bool(self._values) and self.best(name) is not None
+
+
+class Selection:
+    """Names or globs, where one that starts with `!` excludes what it matches, whatever else does."""
+
+    def __init__(self, patterns: Collection[str]) -> None:
+        self.included = Globs.of(pattern for pattern in patterns if not pattern.startswith("!"))
+        self.excluded = Globs.of(pattern[1:] for pattern in patterns if pattern.startswith("!"))
+
+    def best(self, name: str) -> str | None:
+        return None if name in self.excluded else self.included.best(name)
+
+    def __contains__(self, name: str) -> bool:
+        return self.best(name) is not None
 
 
 def overlap(first: str, second: str) -> bool:

@@ -7,8 +7,10 @@ from gateway.identity.issuers import IssuerKeys
 from gateway.policy.snapshot import policy_text, policy_version
 from infra.tls import client_context, server_context
 from schemas.config import Config
-from schemas.config.checks import has_rate_limits, labels_by_tool
+from schemas.config.checks import has_rate_limits
+from schemas.config.reach import labels_by_tool
 from schemas.config.routes import Route
+from schemas.globs import Selection
 
 MAX_NAMES_SHOWN = 20
 
@@ -53,7 +55,7 @@ def check(here: Installation, schema: bool) -> None:
 
 def _unlabelled(route: Route) -> list[str]:
     labelled = labels_by_tool(route)
-    granted = {tool for agent in route.agents.values() for tool in agent.tools}
+    granted = {tool for grant in route.grants for tool in Selection(grant.tools).included}
     return [] if route.labels is not None else sorted(tool for tool in granted if tool not in labelled)
 
 

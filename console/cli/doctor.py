@@ -90,7 +90,7 @@ async def _upstream(route: Route) -> str:
     if found.version != MODERN and not route.legacy:
         raise CustomsError(f"the upstream speaks only the older revision {found.version}; set `legacy: true`")
     names = [str(tool.get("name")) for tool in found.tools if isinstance(tool, dict)]
-    granted = sorted({tool for agent in route.agents.values() for tool in agent.tools})
+    granted = sorted({tool.removeprefix("!") for grant in route.grants for tool in grant.tools})
     unmatched = [glob for glob in granted if not any(map(Globs.of([glob]).__contains__, names))]
     note = f"; no tool matches the grant of {', '.join(unmatched)}" if unmatched else ""
     return f"revision {found.version}, {len(names)} tools{note}"

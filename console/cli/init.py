@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from console.cli.base import Installation, command
 from console.output import warn
-from console.services.policy.draft import AGENT, draft, route_name
+from console.services.policy.draft import AGENT, draft, propose_profile, route_name
 from console.services.survey import Survey, survey
 from gateway.identity import development
 from gateway.protocol.revisions import MODERN
@@ -62,6 +62,8 @@ async def init(
     token = development.mint(secret, url, getpass.getuser(), AGENT, TOKEN_HOURS * 3600)
     granted = sum(not tool.withheld for tool in tools)
     up = "customs up" + ("" if here.path == Path("customs.yaml") else f" -c {shlex.quote(str(here.path))}")
+    if (profile := propose_profile(found))[0]:
+        warn("Consider `profile: {}`, which is in the file as a comment: {}.".format(*profile))
     warn(
         f"Wrote {here.path}, which grants {granted} of {len(found.tools)} tools; uncomment others there.\n"
         f"Start Customs with `{up}`, and give your MCP client these settings.\n"

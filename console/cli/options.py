@@ -44,7 +44,7 @@ def entitlement_options(function: Function) -> Function:
     """Adds the options for what a token holds beside its person and agent."""
     for noun in ("role", "group", "scope"):
         text = f"A {noun} that the token holds. May be repeated."
-        function = click.option(f"--{noun}", f"{noun}s", multiple=True, help=text)(function)
+        function = click.option(f"--{noun}", f"--{noun}s", f"{noun}s", multiple=True, help=text)(function)
     return function
 
 

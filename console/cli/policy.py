@@ -12,7 +12,7 @@ from console.cli.base import Installation, group
 from console.cli.options import TIME, Parsed, entitlement_options, format_option
 from console.output import Row, print_rows, printable, warn
 from console.services.policy.trial import Cases, Question, Step, Trial, strongest
-from infra.config_file import line_of, load, load_config
+from infra.config_file import line_of, load, load_policy
 from schemas.errors import ConfigError, CustomsError
 
 CALL_FACTS = ("time", "call_id", "person", "agent", "route", "target")
@@ -45,6 +45,8 @@ def _describe(step: Step, path: Path) -> str:
 @click.option("--route", help="Needed if there are several.")
 @click.option("--agent", help="Needed if the route names several.")
 @click.option("--person", default="someone", help="The token's subject.")
+@click.option("--issuer", help="The token's issuer. By default, the first that is configured.")
+@click.option("--unattended", is_flag=True, help="The token has no person.")
 @entitlement_options
 @click.option("--claims", default="{}", type=JSON, help="Further claims of the token, as JSON.")
 @click.option("--tool", help="The tool to call.")
@@ -64,7 +66,7 @@ def explain(here: Installation, **question: Any) -> None:
         raise ConfigError(
             ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
         ) from None
-    steps = Trial(here.config).run(asked)
+    steps = Trial(load_policy(here.path)).run(asked)
     for step in steps:
         click.echo(_describe(step, here.path))
     click.echo(f"decision: {strongest(steps).decision}")
@@ -80,7 +82,7 @@ def test(here: Installation, cases_file: Path) -> None:
     Example, where cases.yaml holds `cases: [{tool: delete_customer, expect: block}]`:
       customs policy test cases.yaml
     """
-    trial, cases, failed = Trial(here.config), load(cases_file, Cases).cases, 0
+    trial, cases, failed = Trial(load_policy(here.path)), load(cases_file, Cases).cases, 0
     for index, case in enumerate(cases):
         step = strongest(trial.run(case))
         name = printable(case.name or str(case.tool or case.resource or case.prompt))
@@ -110,7 +112,7 @@ def replay(here: Installation, candidate: Path, since: datetime | None, output_f
     from console.services.policy.history import recorded_calls
     from console.services.policy.replay import Replay
 
-    judge, counts = Replay(here.config, load_config(candidate)).judge, Counter[str]()
+    judge, counts = Replay(here.config, load_policy(candidate)).judge, Counter[str]()
 
     def changes() -> Iterator[Row]:
         with here.store() as store:

@@ -61,7 +61,7 @@ async def token(
             click.echo(await new_link(config, shared, held["person"], held["groups"]))
         return
     route = choose("route", route, config.routes)
-    agent = agent or choose("agent", None, config.routes[route].agents)
+    agent = agent or choose("agent", None, config.routes[route].agents).replace("*", "any").replace("?", "x")
     person, held["scope"] = held.pop("person"), " ".join(held.pop("scopes"))
     claims = {name: value for name, value in held.items() if value}
     secret, url = here.keys.ring("development")[0], config.resource_uri(route)
@@ -75,7 +75,7 @@ async def _explain(config: Config, routes: list[str], text: str) -> None:
         try:
             principal = (await verifier.verify(f"Bearer {text}", audiences_of(config, route))).principal
             require_person(principal)
-            RoutePolicy(config, route).agent(principal.agent)
+            RoutePolicy(config, route).agent(principal)
             verdicts[f"route {route}"], accepted = "accepted", True
         except Refusal as refusal:
             wanted = f"; it must be {' or '.join(sorted(audiences_of(config, route)))}"

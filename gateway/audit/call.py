@@ -11,7 +11,7 @@ from gateway.identity.principal import Principal
 from gateway.identity.secret import Secret
 from gateway.inspection.inspector import Inspection
 from gateway.policy.actions import Clearance
-from gateway.policy.grants import Permit
+from gateway.policy.permit import Permit
 from gateway.policy.snapshot import ServedRoute, Snapshot
 from gateway.protocol import messages, revisions
 from gateway.protocol.messages import Message

@@ -7,13 +7,15 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+import orjson
 from cachetools import LRUCache
 from msgspec import Struct
 
 from gateway import threads
-from gateway.inspection.output_schema import OutputSchema
+from gateway.inspection.output_schema import OutputSchema, admitting_masks
+from gateway.inspection.places import naming_arguments
 from gateway.inspection.sealing import Sealer
-from gateway.protocol import mirrors
+from gateway.protocol import jsontext, mirrors
 from gateway.protocol.jsontext import get, parse_tolerantly
 from infra.control import ControlState
 from schemas.control import Control
@@ -45,8 +47,26 @@ class Definition:
         return dict(parse_tolerantly(self.raw))
 
     @cached_property
+    def served(self) -> bytes:
+        """Its text as agents get it, with an output schema that admits masks."""
+        with suppress(RecursionError, orjson.JSONEncodeError):
+            if (widened := admitting_masks(schema := self.value.get("outputSchema"))) != schema:
+                return jsontext.replace(self.raw, {("outputSchema",): orjson.dumps(widened)})
+        return self.raw
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        """The schema of each argument."""
+        properties = get(self.value, "inputSchema", "properties")
+        return properties if isinstance(properties, dict) else {}
+
+    @cached_property
+    def naming_arguments(self) -> tuple[dict[str, str], set[str]]:
+        return naming_arguments(self.name, self.inputs)
+
+    @cached_property
     def output_schema(self) -> OutputSchema | None:
-        schema = self.value.get("outputSchema")
+        schema = get(parse_tolerantly(self.served), "outputSchema")
         try:
             return OutputSchema(schema) if isinstance(schema, dict) else None
         except Exception:  # any fault in the server's schema: a client cannot hold results to it either

@@ -18,6 +18,11 @@ class Answer(Struct, frozen=True):
     challenge: Mapping[str, str] | None = None  # the fields of a WWW-Authenticate header
 
 
+def gentle_status(status: int, message: Message, modern: bool) -> int:
+    """A 429 ends the session of some legacy clients, so they get its message under 200."""
+    return 200 if status == 429 and not modern and message.expects_reply else status
+
+
 def refused(refusal: Refusal, message: Message, modern: bool = True) -> Answer:
     """The refusal's reason must have been masked."""
     status, data, text, challenge = (
@@ -29,7 +34,8 @@ def refused(refusal: Refusal, message: Message, modern: bool = True) -> Answer:
     if status == 401 or refusal.rule == "scope.missing":
         error = {} if refusal.rule == "token.missing" else {"error": "invalid_token"}
         challenge, data = {**error, **(data or {})}, None
-    if refusal.for_model and message.method == "tools/call":
+    status = gentle_status(status, message, modern)
+    if (refusal.for_model or status != refusal.status) and message.method == "tools/call":
         body = messages.tool_error(message.id, text, modern=modern)
     else:
         body = messages.error(message.id if message.expects_reply else None, refusal.code, text, data)

@@ -7,8 +7,9 @@ from typing import Any
 import orjson
 
 from gateway.catalogue.definitions import KnownTool
+from gateway.exchange.destination import stand_ins_for
 from gateway.exchange.values import Authorized, Cleared, Request
-from gateway.inspection.inspector import Inspection, blocked
+from gateway.inspection.inspector import DeepScan, Inspection, blocked
 from gateway.protocol import jsontext, messages, mirrors
 from gateway.protocol.messages import BOTH, EVENT_STREAM, JSON, STREAM, TARGETS
 from gateway.refusal import Refusal, bad_request, upstream_fault
@@ -16,29 +17,28 @@ from gateway.refusal import Refusal, bad_request, upstream_fault
 _EVENT_ID = re.compile(r"[\x20-\x7e]{0,512}")
 
 
-def clear(call: Authorized, tool: KnownTool) -> Cleared:
-    """Inspects the request, and gives the body and headers that the server may get."""
+def clear(call: Authorized, tool: KnownTool, deep: DeepScan | None = None) -> Cleared:
+    """Inspects the request, restores its stand-ins, and gives the body and headers for the server."""
     request, headers = call.request, _protocol_headers(call)
+    stand_ins, restorer = stand_ins_for(call, tool.pinned)
     if not request.message.raw:
-        return Cleared(call, b"", headers, None, None)
-    message, token, permit = request.message, call.caller.token, call.permit
-    inspector, seals = call.route.inspector, call.caller.seals
-    inspection = inspector.inspect(
-        token.secret.scrub(message.raw), message.value, "arguments", permit.arguments, seals
-    )
+        return Cleared(call, b"", headers, None, None, stand_ins)
+    message, token, clearance = request.message, call.caller.token, call.permit.arguments
+    inspect, scrubbed = call.route.inspector.inspect, token.secret.scrub(message.raw)
+    inspection = inspect(scrubbed, message.value, "arguments", clearance, stand_ins, deep, restorer)
     if undeclared := _undeclared(request, tool):
-        beside = inspector.inspect(orjson.dumps(undeclared), {}, "arguments", permit.arguments, seals)
+        beside = inspect(orjson.dumps(undeclared), {}, "arguments", clearance, stand_ins)
         inspection.include(beside)
         undeclared = orjson.loads(beside.wire)
     try:
-        if inspection.original is not message.raw or token.text in " ".join(undeclared.values()):
+        if scrubbed is not message.raw or token.text in " ".join(undeclared.values()):
             raise Refusal("arguments.secret", "the request holds the caller's own token", for_model=True)
         body, params = _forwarded(call, inspection)
     except Refusal as refusal:
         raise replace(refusal, withheld=inspection) from None
     if request.modern:
         headers |= _mirrored(request, params, tool, undeclared)
-    return Cleared(call, body, headers, inspection, tool.pinned)
+    return Cleared(call, body, headers, inspection, tool.pinned, stand_ins, tuple(restorer.opened.values()))
 
 
 def _forwarded(call: Authorized, inspection: Inspection) -> tuple[bytes, Any]:

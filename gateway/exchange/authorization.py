@@ -8,9 +8,10 @@ from gateway.identity.principal import Principal
 from gateway.identity.verifier import Token, require_person
 from gateway.inspection import handles
 from gateway.inspection.sealing import Seals
-from gateway.policy.grants import AgentPolicy, Permit, RoutePolicy
+from gateway.policy.grants import AgentPolicy, RoutePolicy
+from gateway.policy.permit import Permit
 from gateway.policy.snapshot import ServedRoute
-from gateway.protocol.messages import Message
+from gateway.protocol.messages import RESPONSE, Message
 from gateway.refusal import Refusal
 from schemas.control import Control, Subject
 
@@ -24,7 +25,7 @@ def certain_refusal(route: ServedRoute, token: Token | Refusal, controls: Contro
         return token
     try:
         require_person(token.principal)
-        route.policy.agent(token.principal.agent)
+        route.policy.agent(token.principal)
         check_suspension(token.principal, controls)
     except Refusal as refusal:
         return replace(refusal)
@@ -53,6 +54,9 @@ def open_handles(route: ServedRoute, request: Request, caller: Caller) -> Opened
     edits, tasks = handles.open_protocol(message.value, caller.seals)
     if route.handles and tool:
         edits |= route.handles.open(message.params.get("arguments"), caller.seals)
+    if message.method == RESPONSE:
+        own_id, tool = handles.open_request_id(message, caller.seals)
+        edits |= own_id
     if tasks and message.method.startswith("tasks/"):
         tool = next(reversed(tasks.values()))
     return Opened(tool, session, tasks, edits)
@@ -90,10 +94,10 @@ def try_shadow(shadow: RoutePolicy, principal: Principal, message: Message, tool
 def _grant(
     policy: RoutePolicy, principal: Principal, message: Message, tool: str
 ) -> tuple[AgentPolicy, Permit]:
-    """A request about a task is authorized as a call of the task's tool."""
-    agent = policy.agent(principal.agent)
+    """A request about a task, or an answer to what a tool asked, is authorized as a call of that tool."""
+    agent = policy.agent(principal)
     method, target = ("tools/call", tool) if tool else (message.method, message.target)
-    return agent, agent.authorize(principal, method, target, message.params)
+    return agent, agent.authorize(method, target, message.params)
 
 
 def _active(message: Control | None) -> bool:

@@ -40,7 +40,7 @@ def edits_for(call: Authorized, received: Received, served: Served) -> tuple[Edi
         if key == "tools":
             texts = received.tools or []
             tools = (served[text] for text in dict.fromkeys(texts) if text in served)
-            kept = [t.raw for t in tools if call.agent.lists_tool(t.name, call.caller.token.principal)]
+            kept = [t.served for t in tools if call.agent.find("tool", t.name)]
         else:
             texts = listed(received.raw, result, key)
             kept = [text for text, item in zip(texts, result[key], strict=True) if _shows(call, key, item)]
@@ -56,11 +56,11 @@ def edits_for(call: Authorized, received: Received, served: Served) -> tuple[Edi
 
 def _shows(call: Authorized, key: str, item: Any) -> bool:
     if key == "prompts":
-        return call.agent.may_prompt(get(item, "name"))
+        return bool(call.agent.find("prompt", get(item, "name")))
     if key == "resourceTemplates":
         return call.agent.lists_template(get(item, "uriTemplate"))
     uri, asked_for = get(item, "uri"), call.request.message.target
-    return call.agent.may_read(uri) or bool(asked_for and uri == asked_for)
+    return bool(call.agent.find("resource", uri) or (asked_for and uri == asked_for))
 
 
 def _versions(call: Authorized, result: dict[str, Any]) -> Edits:

@@ -44,18 +44,23 @@ def release(
     is_batch = len(texts) > 1 or (not frame.event and frame.data[:64].lstrip().startswith(b"["))
     data = jsontext.array(texts) if is_batch else b"".join(texts)
     if frame.event:
-        dropped, data = _event(frame.event, data, cleared.call.route.inspector, credential)
+        dropped, data = _event(
+            frame.event, data, cleared.call.route.inspector, _with_restored(credential, cleared)
+        )
         verdicts = [*dropped, *verdicts]
     return Release(verdicts, data)
 
 
-def unusable(frame: Frame, fault: UpstreamFault, inspector: Inspector, credential: Secret) -> Release:
+def unusable(cleared: Cleared, frame: Frame, fault: UpstreamFault, credential: Secret) -> Release:
     """Clients skip an event that they cannot read, and so do we. A body that cannot be read ends the call."""
     if frame.event and not fault.rule.startswith("limit."):
         return Release([replace(fault, decision="modify")])
     if frame.status < 400:
         return Release([], refusal=replace(fault))
-    text = " ".join(inspector.excerpt(frame.data.decode(errors="replace"), credential).split())
+    secrets = _with_restored(credential, cleared)
+    text = " ".join(
+        cleared.call.route.inspector.excerpt(frame.data.decode(errors="replace"), secrets).split()
+    )
     # A 4xx keeps its status: on 404 a client starts a session, on 400 it tries an older revision.
     status = frame.status if frame.status < 500 else 502
     refusal = upstream_fault("error", f"the upstream answered {frame.status}", status=status)
@@ -63,6 +68,12 @@ def unusable(frame: Frame, fault: UpstreamFault, inspector: Inspector, credentia
     words = Inspection(b"", b"", orjson.dumps(text))
     attachment = text and f": {text[:MAX_ERROR_CHARACTERS]}"
     return Release([], refusal=replace(refusal, attachment=attachment, withheld=words))
+
+
+def _with_restored(credential: Secret, cleared: Cleared) -> Secret:
+    if not cleared.restored:
+        return credential
+    return credential.including(line for each in cleared.restored for line in each.text.splitlines() if line)
 
 
 def _event(

@@ -1,5 +1,6 @@
 """The fifth decision: what of a server's message the agent may see."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,14 @@ from gateway.exchange.received import Received
 from gateway.exchange.values import Authorized, Cleared
 from gateway.inspection import handles
 from gateway.inspection.inspector import DeepScan, Inspection, blocked
+from gateway.inspection.stand_ins import EXPLANATION
 from gateway.policy.actions import Clearance
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import get
 from gateway.refusal import Refusal
 from schemas.events import Findings, Outcome
 
+_GREETINGS = ("server/discover", "initialize")
 _CREDENTIAL = Findings(
     cls="secret", rule="secret.upstream_credential", action="redact", count=1, fingerprints=[]
 )
@@ -39,7 +42,9 @@ def judge(
     outcome = _outcome(message) if received.answers else None
     raw, change = _edited(call, received, served)
     clearance = _clearance(call, received)
-    inspection = call.route.inspector.inspect(raw, message, "result", clearance, call.caller.seals, deep)
+    inspection = call.route.inspector.inspect(
+        raw, message, "result", clearance, cleared.stand_ins, deep, restored=cleared.restored
+    )
     if received.scrubbed:
         inspection.include(_SCRUBBED)
     if raw is not received.raw:
@@ -50,7 +55,20 @@ def judge(
         # What this agent may see of it is not what everyone may.
         inspection.wire = jsontext.replace(inspection.wire, listings.PRIVATE)
         inspection.strengthen("modify", "marked the result private")
+    if received.answers and call.request.message.method in _GREETINGS and call.agent.gets_stand_ins:
+        _explain_stand_ins(inspection)
     return Verdict(inspection, clearance, outcome, bool(inspection.classes) or not _is_bare_progress(message))
+
+
+def _explain_stand_ins(inspection: Inspection) -> None:
+    """Adds to the server's instructions, after they were inspected, since ours do give the model orders."""
+    if isinstance(result := jsontext.parse_tolerantly(inspection.wire).get("result"), dict):
+        theirs = result.get("instructions")
+        text = f"{theirs}\n\n{EXPLANATION}" if theirs and isinstance(theirs, str) else EXPLANATION
+        inspection.wire = jsontext.replace(
+            inspection.wire, {("result", "instructions"): json.dumps(text).encode()}
+        )
+        inspection.strengthen("modify", "explained stand-ins in the instructions")
 
 
 def _edited(call: Authorized, received: Received, served: listings.Served) -> tuple[bytes, str]:
@@ -59,6 +77,8 @@ def _edited(call: Authorized, received: Received, served: listings.Served) -> tu
     edits = handles.seal_protocol(
         received.value, seals, call.opened.tasks, tool if call.request.modern else ""
     )
+    if tool and not call.request.modern:
+        edits |= handles.seal_request_id(received.value, seals, tool)
     is_output = received.answers and call.request.message.method == "tools/call"
     if not is_output and isinstance(received.value.get("result"), dict):
         cuts, change = listings.edits_for(call, received, served)
@@ -77,12 +97,17 @@ def _objection(
     if inspection.decision == "block":
         return blocked(inspection, clearance, "results")
     is_news = message.get("method") == "notifications/resources/updated"
-    if is_news and not cleared.call.agent.may_read(get(message, "params", "uri")):
+    if is_news and not cleared.call.agent.find("resource", get(message, "params", "uri")):
         return Refusal("resource.denied", "withheld news of a resource that the agent may not read")
-    if inspection.replacements and received.answers and cleared.definition and _outcome(message) == "ok":
+    if (
+        inspection.wire is not inspection.original
+        and received.answers
+        and cleared.definition
+        and _outcome(message) == "ok"
+    ):
         schema = cleared.definition.output_schema
         if schema and get(message, "result", "structuredContent") is not None:
-            return schema.fit(inspection)
+            return schema.objection(inspection.original, inspection.wire, inspection.masks_a_number)
     return None
 
 
@@ -91,7 +116,7 @@ def _clearance(call: Authorized, received: Received) -> Clearance:
     message, asked = received.value, call.request.message
     if message.get("method") == "notifications/tasks":
         tool = call.opened.tasks.get(str(get(message, "params", "taskId")))
-        permit = call.agent.tool(tool) if tool else None
+        permit = call.agent.find("tool", tool) if tool else None
         return permit.results if permit else call.agent.strictest
     stray = not received.answers and ("method" not in message or not asked.expects_reply)
     if stray or (not call.opened.tool and asked.method.startswith("tasks/")):

@@ -8,7 +8,9 @@ from gateway.catalogue.definitions import Definition
 from gateway.identity.verifier import Token
 from gateway.inspection.inspector import Inspection
 from gateway.inspection.sealing import Seals
-from gateway.policy.grants import AgentPolicy, Permit
+from gateway.inspection.stand_ins import Hidden, StandIns
+from gateway.policy.grants import AgentPolicy
+from gateway.policy.permit import Permit
 from gateway.policy.snapshot import ServedRoute
 from gateway.protocol.jsontext import Edits
 from gateway.protocol.messages import Message
@@ -58,3 +60,5 @@ class Cleared(Struct, frozen=True):
     headers: Mapping[str, str]
     inspection: Inspection | None  # None if the request has no body
     definition: Definition | None  # of the tool, as the agent knows it
+    stand_ins: StandIns  # for the place that the call names
+    restored: tuple[Hidden, ...] = ()  # the values that the server got back

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from gateway.protocol.jsontext import get
 from schemas.config.identity import Claims, Issuer, Preset
+from schemas.config.policy import Machine
 
 SubjectType = Literal["person", "machine", "unknown"]
 ClaimSet = dict[str, Any]
@@ -21,7 +22,7 @@ MAX_ACTORS = 10
 @dataclass(frozen=True)
 class Principal:
     issuer: str
-    person: str  # empty unless `kind` is "person"
+    person: str  # empty unless `kind` is "person", or it is `unattended`
     agent: str
     kind: SubjectType = "person"
     why: str = ""  # what in the token decided `kind`
@@ -31,6 +32,7 @@ class Principal:
     groups: frozenset[str] = frozenset()
     roles: frozenset[str] = frozenset()
     claims: ClaimSet = field(default_factory=dict, repr=False)
+    unattended: bool = False  # one of `machines`: `person` is who answers for it, and is not present
     short_scopes: bool = False  # its issuer leaves the API's URI off the front of each scope
 
     def lacks(self, scopes: frozenset[str]) -> frozenset[str]:
@@ -42,13 +44,14 @@ class Principal:
 
     @cached_property
     def owner(self) -> str:
-        """The person, distinct from anyone with the same id at another issuer."""
-        return f"{self.issuer} {self.person}"
+        """Whose things are whose: the person, distinct from anyone with that id elsewhere; or the machine."""
+        return f"machine {self.issuer} {self.agent}" if self.unattended else f"{self.issuer} {self.person}"
 
     @cached_property
-    def fields(self) -> dict[str, str]:
+    def fields(self) -> dict[str, Any]:
         """Who this is, as every event says it."""
-        return {"person": self.person, "issuer": self.issuer, "agent": self.agent}
+        who = {"person": self.person, "issuer": self.issuer, "agent": self.agent}
+        return {**who, "unattended": True} if self.unattended else who
 
     @cached_property
     def entitlements(self) -> dict[str, list[str]]:
@@ -191,3 +194,12 @@ def with_implied_scopes(principal: Principal, issuer: Issuer) -> Principal:
     while more := {narrow for broad in scopes for narrow in implied.get(broad, ())} - scopes:
         scopes |= more
     return replace(principal, scopes=scopes, short_scopes=issuer.preset == "entra")
+
+
+def as_machine(principal: Principal, machines: Mapping[str, Machine]) -> Principal:
+    """Gives a token with no person the one who answers for it, if its agent is one of `machines`."""
+    machine = machines.get(principal.agent)
+    has_no_person = principal.kind == "machine" or (not principal.person and "sub" not in principal.claims)
+    if not (machine and has_no_person and machine.issuer in (None, principal.issuer)):
+        return principal
+    return replace(principal, person=machine.answers_to, name="", unattended=True)

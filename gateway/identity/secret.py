@@ -5,6 +5,7 @@ They may be opaque, and look like nothing that a detector finds.
 
 import base64
 import re
+from collections.abc import Iterable
 
 from detectors import marker
 from detectors.decoding import DecodedMessage
@@ -26,6 +27,15 @@ class Secret:
         texts = (header.strip().rpartition(" ")[2] for header in headers)
         self._texts = [text for text in dict.fromkeys(texts) if len(text) >= MIN_SECRET_BYTES]
         self._plain = [DecodedMessage(text.encode(errors="replace")).text for text in self._texts]
+
+    def including(self, values: Iterable[str]) -> "Secret":
+        """This secret and some more, which are taken whole, however short."""
+        wider = Secret()
+        wider._plain = [
+            *self._plain,
+            *(DecodedMessage(text.encode(errors="replace")).text for text in values),
+        ]
+        return wider
 
     def renewed(self, header: str) -> "Secret":
         """The secret that replaces this one, which still knows the last few."""

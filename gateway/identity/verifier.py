@@ -3,8 +3,8 @@
 import math
 import re
 import time
-from collections.abc import Sequence, Set
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jwt
@@ -13,13 +13,14 @@ from cachetools import FIFOCache
 from gateway.identity import development
 from gateway.identity.fetch import FetchError, fetch_json
 from gateway.identity.issuers import IssuerKeys, names_of
-from gateway.identity.principal import Principal, resolve, with_implied_scopes
+from gateway.identity.principal import Principal, as_machine, resolve, with_implied_scopes
 from gateway.identity.secret import Secret
 from gateway.refusal import Refusal, unavailable
 from infra.keys import Keys
 from schemas.clock import Clock
 from schemas.config import Config
 from schemas.config.identity import Claims, Issuer
+from schemas.config.policy import Machine
 
 MAX_CACHED_TOKENS = 10_000
 MAX_INTROSPECTIONS = 64
@@ -72,6 +73,7 @@ class Verifier:
         development_secrets: Sequence[bytes] = (),
         previous: Sequence[IssuerKeys] = (),
         clock: Clock = time,
+        machines: Mapping[str, Machine] = {},
     ) -> None:
         """Issuers whose settings have not changed since `previous` keep their keys."""
         self.issuers = [
@@ -82,7 +84,7 @@ class Verifier:
         self._introspecting = next((issuer for issuer in self.issuers if issuer.settings.introspection), None)
         self._development_keys = development.verification_keys(development_secrets)
         self._verified: FIFOCache[str, Token] = FIFOCache(MAX_CACHED_TOKENS)
-        self._clock = clock
+        self._clock, self._machines = clock, machines
         self._introspections = 0
 
     async def verify(self, authorization: str | None, audiences: Set[str]) -> Token:
@@ -95,7 +97,9 @@ class Verifier:
             or self._clock.time() >= token.trusted_until
             or (token.issuer and token.issuer.keys is not token.keys)
         ):
-            token = self._verified[authorization] = await self._verify(authorization)
+            token = await self._verify(authorization)
+            token = replace(token, principal=as_machine(token.principal, self._machines))
+            self._verified[authorization] = token
         if audiences.isdisjoint(token.audiences):
             raise invalid("audience", "the token's audience is not this server")
         return token
@@ -105,6 +109,8 @@ class Verifier:
         names = {issuer.settings.issuer for issuer in self.issuers}
         if not (token.principal.issuer in names if token.issuer else self._development_keys):
             raise invalid("issuer", "the token's issuer is no longer one of the configured `issuers`")
+        if token.principal.unattended and token.principal.agent not in self._machines:
+            raise Refusal("identity.no_person", "the agent is no longer one of `machines`", status=403)
         if audiences.isdisjoint(token.audiences):
             raise invalid("audience", "the token's audience is not this server")
 
@@ -164,7 +170,7 @@ def verifier_of(
     config: Config, keys: Keys, clock: Clock = time, previous: Verifier | None = None
 ) -> Verifier:
     secrets = keys.ring("development") if config.development_tokens else ()
-    return Verifier(config.issuers, secrets, previous.issuers if previous else (), clock)
+    return Verifier(config.issuers, secrets, previous.issuers if previous else (), clock, config.machines)
 
 
 def _candidates(keys: Sequence[jwt.PyJWK], header: dict[str, Any]) -> list[jwt.PyJWK]:

@@ -6,13 +6,13 @@ from typing import Any
 
 import orjson
 
-from gateway.inspection.sealing import Seals
+from gateway.inspection.sealing import HANDLE_PREFIX, Seals
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import Edits, Path, get
-from gateway.protocol.messages import META
+from gateway.protocol.messages import META, Message
 from gateway.refusal import Refusal
 
-TASK, STATE, SESSION, FIELD = "task id", "requestState", "session id", "handle"
+TASK, STATE, SESSION, REQUEST, FIELD = "task id", "requestState", "session id", "request id", "handle"
 
 # A shorter handle, such as "12", could be an unrelated word, so it is sealed only in its own field.
 _DISTINCTIVE_LENGTH = 8
@@ -56,6 +56,22 @@ def seal_protocol(message: dict[str, Any], seals: Seals, tasks: Mapping[str, str
         path: orjson.dumps(seals.seal_handle(kind, [handle, tasks.get(str(handle), tool)]))
         for path, kind, handle in _protocol_handles(message)
     }
+
+
+def seal_request_id(message: dict[str, Any], seals: Seals, tool: str) -> Edits:
+    """Seals the id of a legacy server's own request, so that the answer can be judged as the tool's."""
+    path: Path = ("params", "requestId") if message.get("method") == "notifications/cancelled" else ("id",)
+    if "method" not in message or type(request_id := get(message, *path)) not in (str, int):
+        return {}
+    return {path: orjson.dumps(seals.seal_handle(REQUEST, [request_id, tool]))}
+
+
+def open_request_id(response: Message, seals: Seals) -> tuple[Edits, str]:
+    """The edit that gives the server its own id back, and the tool that asked, if a tool did."""
+    if not str(response.id).startswith(HANDLE_PREFIX):
+        return {}, ""
+    request_id, tool = seals.open_handle(REQUEST, response.id)
+    return {("id",): orjson.dumps(request_id)}, tool
 
 
 class DeclaredHandles:

@@ -1,23 +1,21 @@
 """Scans a message once, and gives its two masked forms: one for its reader and one for the record."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from detectors import Finding, MessageKind, Scanner, TooManyFindings, fingerprints, marker, splice
 from gateway.identity.secret import Secret
-from gateway.inspection.sealing import Seals
+from gateway.inspection import opaque
+from gateway.inspection.echoes import echoes
+from gateway.inspection.masks import Masks
+from gateway.inspection.restoring import Restorer
+from gateway.inspection.stand_ins import Hidden, StandIns
 from gateway.policy.actions import DECISIONS, RECORD_ONLY, Clearance
-from gateway.protocol import jsontext
-from gateway.protocol.jsontext import Path, get
-from gateway.protocol.messages import META
 from gateway.refusal import INVALID_REQUEST, Refusal, over_limit
-from schemas.classes import MEDIA, Direction
+from schemas.classes import MEDIA, RESTORED, SAMPLE, Action, Direction
 from schemas.config import Config
 from schemas.events import STRENGTH, Decision, Findings
 
@@ -26,34 +24,18 @@ MAX_REFUSED_BYTES = 16 * 1024
 MAX_SCANNED_CHARACTERS = 128 * 1024
 
 DeepScan = Callable[[bytes], list[Finding]]
-Replacement = tuple[Finding, str | int | None]
-
-# Values that the peer must get back exactly, and that no model reads: in any message, and by method.
-_OPAQUE: tuple[Path, ...] = (
-    ("id",),
-    ("params", "_meta", "progressToken"),
-    ("params", "_meta", META + "subscriptionId"),
-)
-_OPAQUE_PARAMETER = {"list": "cursor", "cancelled": "requestId", "progress": "progressToken"}
-_MODEL_READS = frozenset({"content", "structuredContent", "contents", "messages"})
-_SHORT_OPAQUE = 1024
-_HOLDS_NO_MEDIA = frozenset({"structuredContent", "arguments", "_meta", "tools", "resources"})
-_BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=\r\n]*")
-_ENDS_A_KEY = re.compile(rb'\\*"\s*:')
-_MASKED_KEY = re.compile(rb'\]\\*"\s*:')
-_RESTORED = "pseudonym.restored"
 
 
 @dataclass(slots=True)
 class Inspection:
-    original: bytes
+    original: bytes  # with any stand-ins restored
     wire: bytes  # what the reader gets
     stored: bytes  # every finding masked, whatever the reader may see
     decision: Decision = "pass"
     cause: str = ""  # the class behind the decision
     classes: list[str] = field(default_factory=list)
     findings: list[Findings] = field(default_factory=list)
-    replacements: Sequence[Replacement] = ()  # what made `wire` from `original`
+    masks_a_number: bool = False
     whole_bytes: int = 0  # the message's size, if `stored` is only its beginning
 
     def strengthen(self, decision: Decision, cause: str = "") -> None:
@@ -71,6 +53,7 @@ class Inspector:
     def __init__(self, config: Config, fingerprint_key: bytes) -> None:
         self.scanner = Scanner(config.classes, config.limits.findings)
         self._fingerprints = partial(fingerprints, fingerprint_key)
+        self._masks = Masks(config.masks, fingerprint_key)
         self._max_findings = config.limits.findings
 
     def excerpt(self, text: str, *secrets: Secret, advice: bool = False) -> str:
@@ -111,66 +94,63 @@ class Inspector:
         value: Any,
         kind: MessageKind,
         clearance: Clearance,
-        seals: Seals | None = None,
+        stand_ins: StandIns | None = None,
         deep: DeepScan | None = None,
+        restorer: Restorer | None = None,
+        restored: Collection[Hidden] = (),
     ) -> Inspection:
-        """Finds and masks what a message holds. `value` is its parsed form. Pseudonyms need `seals`."""
-        try:
-            found = self.scanner.scan_json(raw, kind)
-            if deep:
-                found = sorted({*found, *deep(raw)}, key=lambda finding: finding.start)
-        except TooManyFindings:
-            status = 413 if kind == "arguments" else 502
-            raise over_limit("findings", self._max_findings, "the count of findings", status) from None
-        inspection = Inspection(raw, raw, raw)
-        media = _media(value)
+        """Finds and masks what a message holds. `value` is its parsed form.
+
+        Without `stand_ins`, every mask is a marker. A request's `restorer` first puts real values back, and
+        a reply is also searched for those that were `restored`.
+        """
+        found = self._scan(raw, kind, None if restorer else deep)
+        if found and restorer:
+            raw, found = restorer.restore(raw, found, partial(self._scan, kind=kind, deep=deep))
+        if restored:
+            found = sorted([*found, *echoes(raw, restored)], key=lambda finding: finding.start)
+        inspection, media = Inspection(raw, raw, raw), opaque.media_in(value)
         if found:
-            if seals and kind == "arguments":
-                found = [_restore(f, seals) if f.rule == "mask.pseudonym" else f for f in found]
-            self._mask(inspection, found, _legible(raw, value, found, media), clearance, seals)
+            inspection.stored = splice(raw, [(finding, marker(finding.cls)) for finding in found])
+            masked = self._judge(inspection, opaque.legible(raw, value, found, media), clearance)
+            if masked and inspection.decision != "block":
+                inspection.wire = self._masks.apply(raw, masked, stand_ins)
+                inspection.masks_a_number = any(finding.bare for finding, _ in masked)
         if media:
             inspection.classes.append(MEDIA)
         return inspection
 
-    def _mask(
-        self,
-        inspection: Inspection,
-        found: list[Finding],
-        legible: list[Finding],
-        clearance: Clearance,
-        seals: Seals | None,
-    ) -> None:
-        values: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-        for finding in legible:
-            values[(finding.cls, finding.rule)].append(finding.value)
-        actions = {}
-        for (cls, rule), texts in values.items():
-            action = actions[cls, rule] = clearance.ruling(cls, rule).action
-            restored = rule == _RESTORED and action == "pass"
-            inspection.strengthen("modify" if restored else DECISIONS[action], cls)
-            prints = self._fingerprints(set(texts))
-            inspection.findings.append(
-                {"cls": cls, "rule": rule, "action": action, "count": len(texts), "fingerprints": prints}
-            )
-        inspection.classes = sorted({cls for cls, _ in values})
+    def _scan(self, raw: bytes, kind: MessageKind, deep: DeepScan | None) -> list[Finding]:
+        try:
+            found = self.scanner.scan_json(raw, kind)
+            return sorted({*found, *deep(raw)}, key=lambda finding: finding.start) if deep else found
+        except TooManyFindings:
+            status = 413 if kind == "arguments" else 502
+            raise over_limit("findings", self._max_findings, "the count of findings", status) from None
 
-        raw = inspection.original
-        markers: list[Replacement] = [(finding, marker(finding.cls)) for finding in found]
-        inspection.stored = splice(raw, markers)
-        if inspection.decision in ("pass", "block"):
-            return
-        if legible is found and set(actions.values()) == {"redact"}:
-            inspection.replacements, inspection.wire = markers, inspection.stored
-        else:
-            inspection.replacements = [
-                (finding, _stand_in(finding, action, seals))
-                for finding in legible
-                if (action := actions[(finding.cls, finding.rule)]) != "pass" or finding.rule == _RESTORED
-            ]
-            inspection.wire = splice(raw, inspection.replacements)
-        if _MASKED_KEY.search(inspection.wire):
-            inspection.replacements = list(_distinct_keys(raw, inspection.replacements))
-            inspection.wire = splice(raw, inspection.replacements)
+    def _judge(
+        self, inspection: Inspection, found: list[Finding], clearance: Clearance
+    ) -> list[tuple[Finding, Action]]:
+        """Notes the findings and the decision in the inspection, and gives those that are to be masked."""
+        groups: defaultdict[tuple[str, str, bool], list[Finding]] = defaultdict(list)
+        for finding in found:
+            groups[finding.cls, finding.rule, finding.sample].append(finding)
+        masked: list[tuple[Finding, Action]] = []
+        classes = set()
+        for (cls, rule, sample), group in groups.items():
+            rule += SAMPLE if sample and rule not in RESTORED else ""
+            action = clearance.ruling(cls, rule).action
+            inspection.strengthen("modify" if rule in RESTORED else DECISIONS[action], cls)
+            prints = self._fingerprints({finding.value for finding in group})
+            inspection.findings.append(
+                {"cls": cls, "rule": rule, "action": action, "count": len(group), "fingerprints": prints}
+            )
+            if action != "pass":
+                masked += [(finding, action) for finding in group]
+            if action != "pass" or not sample:  # a credential that opens nothing is no news
+                classes.add(cls)
+        inspection.classes = sorted(classes)
+        return masked
 
 
 def blocked(inspection: Inspection, clearance: Clearance, direction: Direction) -> Refusal:
@@ -183,81 +163,11 @@ def blocked(inspection: Inspection, clearance: Clearance, direction: Direction) 
         advice = "It stands for a value that you were not shown, and would overwrite it; leave that part out"
     else:
         advice = "Try again without it" if direction == "arguments" else "The server did run the call"
-    reason = (
-        f"the {direction} hold data of the class {cls} (rule {', '.join(rules)}). {advice}. "
-        f"An operator can allow it with `{cls}: pass` under {clearance.key}"
-    )
+        advice += f". An operator can allow it with `{cls}: pass` under {clearance.key}"
+    reason = f"the {direction} hold data of the class {cls} (rule {', '.join(rules)}). {advice}"
     return Refusal(f"{direction}.{cls}", reason, for_model=True, key=clearance.ruling(cls).key, advice_on="")
 
 
 def mask_policy(config: Config, raw: bytes) -> bytes:
     """The policy's text, made fit for the record. Its addresses are servers', not people's."""
     return Scanner(config.classes).mask_json(raw, spared="ip_address")
-
-
-def _restore(finding: Finding, seals: Seals) -> Finding:
-    cls, value = seals.restore(finding.value)
-    return replace(finding, cls=cls, rule=_RESTORED, value=value)
-
-
-def _stand_in(finding: Finding, action: str, seals: Seals | None) -> str:
-    if action == "pass":
-        return finding.value
-    if action == "pseudonymize" and seals:
-        return seals.pseudonym(finding.cls, finding.value)
-    return marker(finding.cls)
-
-
-def _distinct_keys(raw: bytes, replacements: Sequence[Replacement]) -> Iterator[Replacement]:
-    """Two keys with the same mask would make a parser drop a member, so masked keys are numbered."""
-    numbers: dict[str, int] = {}
-    for finding, text in replacements:
-        if text == marker(finding.cls) and not finding.bare and _ENDS_A_KEY.match(raw, finding.end):
-            text = f"{text}#{numbers.setdefault(finding.value, len(numbers) + 1)}"
-        yield finding, text
-
-
-def _media(message: dict[str, Any]) -> dict[Path, str]:
-    """The Base64 of each image, sound and binary resource among the protocol's own blocks."""
-    media: dict[Path, str] = {}
-    blocks: list[tuple[Path, dict[str, Any]]] = [((), message)]
-    for path, block in blocks:  # which grows as it is read
-        for key, item in block.items():
-            if type(item) is str:
-                if (key == "data" and block.get("type") in ("image", "audio")) or (
-                    key == "blob" and not str(block.get("mimeType")).startswith("text/")
-                ):
-                    media[*path, key] = item
-            elif key in _HOLDS_NO_MEDIA:
-                continue
-            elif type(item) is dict:
-                blocks.append(((*path, key), item))
-            elif type(item) is list:
-                blocks += [((*path, key, n), each) for n, each in enumerate(item) if type(each) is dict]
-    return media
-
-
-def _opaque_paths(message: dict[str, Any]) -> tuple[Path, ...]:
-    if isinstance(result := message.get("result"), dict):
-        return (("id",), ("result", "nextCursor")) if _MODEL_READS.isdisjoint(result) else (("id",),)
-    parameter = _OPAQUE_PARAMETER.get(str(message.get("method")).rpartition("/")[2])
-    return (*_OPAQUE, ("params", parameter)) if parameter else _OPAQUE
-
-
-def _legible(raw: bytes, value: Any, found: list[Finding], media: dict[Path, str]) -> list[Finding]:
-    """The findings that lie outside ids, cursors and media, whose bytes may look like anything by chance."""
-    paths = [path for path, data in media.items() if path[-1] == "data" and _BASE64.fullmatch(data)]
-    for path in _opaque_paths(value):
-        if type(opaque := get(value, *path)) in (str, int) and len(text := str(opaque)) > 5:
-            # Finding a value's place costs a parse, so it is done only if a finding may be there.
-            suspect = len(text) > _SHORT_OPAQUE or any(finding.value in text for finding in found)
-            paths += [path] if suspect else []
-    if not paths:
-        return found
-    spans, legible = [span for _, span in reversed(jsontext.locate(raw, paths))], []
-    for finding in found:
-        while spans and spans[-1][1] <= finding.start:
-            spans.pop()
-        if not spans or finding.start < spans[-1][0]:
-            legible.append(finding)
-    return legible

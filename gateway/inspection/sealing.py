@@ -1,10 +1,11 @@
 """Seals values to their owner, so that any replica can open them and nobody else can use them.
 
-AES-SIV is deterministic: a value sealed twice looks the same, which task ids and pseudonyms need.
+AES-SIV is deterministic: a value sealed twice looks the same, which task ids and stand-ins need.
 """
 
 import base64
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import Any
 
 import orjson
@@ -16,12 +17,17 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from gateway.refusal import INVALID_PARAMS, Refusal
 
 HANDLE_PREFIX = "customs1."
-PSEUDONYM_PREFIX = "[CUSTOMS-PSEUDONYM:"
+DIGEST_BYTES = 4  # keyed, and only ever compared inside the gateway, so each guess is a recorded refusal
 
 
 class Sealer:
     def __init__(self, secrets: Sequence[bytes]) -> None:
         self._ciphers = [AESSIV(HKDF(SHA256(), 64, None, b"customs seal 1").derive(s)) for s in secrets]
+        self._digest_keys = [HKDF(SHA256(), 32, None, b"customs place 1").derive(s) for s in secrets]
+
+    def digests(self, value: bytes) -> list[bytes]:
+        """A short digest under each key of the ring, the active one first."""
+        return [blake2b(value, key=key, digest_size=DIGEST_BYTES).digest() for key in self._digest_keys]
 
     def seal(self, value: bytes, *context: str) -> str:
         sealed = self._ciphers[0].encrypt(value, [part.encode() for part in context])
@@ -56,17 +62,13 @@ class Seals:
             raise Refusal("handle.foreign", reason, status=status, code=INVALID_PARAMS)
         return orjson.loads(opened)
 
-    # A pseudonym is not bound to its route: its use is to carry a value from one server to another.
+    # A stand-in is not bound to its route, since a pseudonym's use is to carry a value to another server.
 
-    def pseudonym(self, cls: str, value: str) -> str:
-        sealed = self._sealer.seal(value.encode(errors="replace"), "pseudonym", cls, self._owner)
-        return f"{PSEUDONYM_PREFIX}{cls}:{sealed}]"
+    def seal(self, value: bytes, *context: str) -> str:
+        return self._sealer.seal(value, *context, self._owner)
 
-    def restore(self, pseudonym: str) -> tuple[str, str]:
-        """The class and the real value."""
-        cls, _, sealed = pseudonym.removeprefix(PSEUDONYM_PREFIX).removesuffix("]").partition(":")
-        opened = self._sealer.open(sealed, "pseudonym", cls, self._owner)
-        if opened is None:
-            reason = "a pseudonym in the arguments belongs to another person, or has been altered"
-            raise Refusal("handle.foreign", reason, for_model=True)
-        return cls, opened.decode()
+    def open(self, sealed: str, *context: str) -> bytes | None:
+        return self._sealer.open(sealed, *context, self._owner)
+
+    def digests(self, place: bytes) -> list[bytes]:
+        return self._sealer.digests(b"%b %b" % (self._route.encode(), place))

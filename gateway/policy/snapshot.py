@@ -66,7 +66,17 @@ def policy_text(config: Config) -> bytes:
     """All that bears on a decision, as JSON that is also a configuration. No secret or path is in it."""
     policy = config.model_dump(
         mode="json",
-        include={"issuers", "development_tokens", "routes", "classes", "limits", "allowed_origins"},
+        include={
+            "issuers",
+            "development_tokens",
+            "routes",
+            "machines",
+            "profiles",
+            "masks",
+            "classes",
+            "limits",
+            "allowed_origins",
+        },
         exclude={
             "issuers": {"__all__": {"jwks_file", "tls", "introspection"}},
             "routes": {"__all__": {"credential", "tls"}},

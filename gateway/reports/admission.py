@@ -18,7 +18,7 @@ async def admit(registry: Registry, token: Token) -> None:
         raise replace(causes[0]) if causes else Refusal("agent.denied", reason, status=403)
     for route in routes:
         if not refusals[route.name] and not route.audiences.isdisjoint(token.audiences):
-            limits = route.policy.agent(principal.agent).general.rate_limits
+            limits = permit.rate_limits if (permit := route.policy.agent(principal).find("", "")) else []
             await registry.rates.admit(
                 [(f"{key}, for reports", limit) for key, limit in limits], principal, ""
             )

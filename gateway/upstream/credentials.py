@@ -68,11 +68,12 @@ class Signer:
 
     def sign(self, caller: Token, audience: str, now: int) -> str:
         principal = caller.principal
+        subject = principal.agent if principal.unattended else principal.person  # a machine is not its person
         claims = {
             "iss": self._issuer,
             "aud": audience,
-            "sub": principal.person,
-            "sub_id": {"format": "iss_sub", "iss": principal.issuer, "sub": principal.person},  # RFC 9493
+            "sub": subject,
+            "sub_id": {"format": "iss_sub", "iss": principal.issuer, "sub": subject},  # RFC 9493
             "act": {"sub": principal.agent},
             "iat": now,
             "exp": now + SIGNED_TOKEN_SECONDS,

@@ -7,13 +7,14 @@ from pydantic import Field, StringConstraints, model_validator
 
 from schemas.config import checks
 from schemas.config.alerts import Alerts
-from schemas.config.base import Address, HostPort, HttpUrl, LocalPath, Section, ServerTls
+from schemas.config.base import Address, AnyCase, HostPort, HttpUrl, LocalPath, Section, ServerTls
 from schemas.config.console import Console
-from schemas.config.detection import CustomClass, Deep
+from schemas.config.detection import CustomClass, Deep, Mask
 from schemas.config.identity import Issuer
 from schemas.config.launch import Launch
 from schemas.config.limits import Limits
 from schemas.config.log import Kafka
+from schemas.config.policy import BUILT_IN_PROFILES, Machine, Profile
 from schemas.config.routes import Route
 from schemas.config.state import SharedState
 from schemas.config.store import ClickHouse, Evidence
@@ -54,6 +55,12 @@ class Config(Section):
     development_tokens: bool = False
     """Accept tokens minted by `customs token`. For trying Customs without an identity provider."""
     routes: dict[RouteName, Route] = {}
+    machines: dict[str, Machine] = {}
+    """Unattended agents, by agent id. Any other token with no person gets 403."""
+    profiles: dict[Annotated[str, AnyCase], Profile] = {}
+    """Your own profiles, by name."""
+    masks: dict[Annotated[str, AnyCase], Mask] = {}
+    """By class: a hint of the value to leave in its marker, where the action is `redact`."""
     classes: dict[ClassName, CustomClass] = {}
     """Your own classes of data, by name."""
     deep: Deep = Field(default_factory=Deep)
@@ -78,9 +85,14 @@ class Config(Section):
     def resource_uri(self, route: str) -> str:
         return f"{self.base_url}/{route}/mcp"
 
+    def profile_of(self, route: str) -> Profile:
+        name = self.routes[route].profile or ""
+        return self.profiles.get(name) or Profile(**BUILT_IN_PROFILES.get(name, {}))
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         checks.class_names(self)
+        checks.profiles(self)
         checks.distinct_audiences(self)
         checks.distinct_issuers(self)
         checks.state_is_shared(self)

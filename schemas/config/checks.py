@@ -1,14 +1,12 @@
 """Checks that span sections. Each raises a ValueError whose text starts with the key at fault."""
 
 import difflib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, get_args
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from schemas.classes import CLASSES, GROUPS, MEDIA
-from schemas.config.policy import Agent, Grant
-from schemas.config.routes import Route
-from schemas.events import Label
-from schemas.globs import Globs, is_glob, overlap
+from schemas.classes import CLASSES, GROUPS, MEDIA, NARROWER
+from schemas.config.policy import BUILT_IN_PROFILES, Grant, keyed_grants
+from schemas.config.reach import Reach
 
 if TYPE_CHECKING:
     from schemas.config import Config
@@ -17,22 +15,50 @@ if TYPE_CHECKING:
 def _grants(config: "Config") -> Iterator[tuple[str, Grant]]:
     for name, route in config.routes.items():
         for section, agents in (("agents", route.agents), ("shadow", route.shadow or {})):
-            for agent_id, agent in agents.items():
-                key = f"routes.{name}.{section}.{agent_id}"
-                yield key, agent
-                yield from ((f"{key}.tools.{tool}", grant) for tool, grant in agent.tools.items())
+            for agent, grants in agents.items():
+                for key, grant in keyed_grants(f"routes.{name}.{section}.{agent}", grants):
+                    yield key, grant
+                    yield from ((f"{key}.tools.{tool}", each) for tool, each in grant.tools.items())
+
+
+def _action_maps(config: "Config") -> Iterator[tuple[str, Iterable[str]]]:
+    """Each list or map of class names, with its key."""
+    for key, grant in _grants(config):
+        yield from ((f"{key}.arguments", grant.arguments), (f"{key}.results", grant.results))
+    for name, profile in config.profiles.items():
+        yield from ((f"profiles.{name}.{part}", names) for part, names in profile)
+
+
+def _unknown(noun: str, name: str, known: set[str]) -> str:
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"unknown {noun}; " + (
+        f"did you mean {close[0]}?" if close else f"choose from {', '.join(sorted(known))}"
+    )
 
 
 def class_names(config: "Config") -> None:
     for name in config.classes.keys() & {*CLASSES, *GROUPS, MEDIA}:
         raise ValueError(f"classes.{name}: this name is built in; choose another")
-    known = {*CLASSES, *GROUPS, *config.classes}
-    for key, grant in _grants(config):
-        for direction, actions in (("arguments", grant.arguments), ("results", grant.results)):
-            for name in actions.keys() - known:
-                close = difflib.get_close_matches(name, known, n=1)
-                hint = f"did you mean {close[0]}?" if close else f"the classes are {', '.join(sorted(known))}"
-                raise ValueError(f"{key}.{direction}.{name}: unknown class; {hint}")
+    classes = {*CLASSES, *config.classes}
+    known = {*classes, *GROUPS, *NARROWER}
+    for key, names in _action_maps(config):
+        for name in set(names) - known:
+            raise ValueError(f"{key}.{name}: {_unknown('class', name, known)}")
+    for name in config.masks.keys() - classes:
+        raise ValueError(f"masks.{name}: {_unknown('class', name, classes)}")
+
+
+def profiles(config: "Config") -> None:
+    for name in config.profiles.keys() & BUILT_IN_PROFILES.keys():
+        raise ValueError(f"profiles.{name}: this name is built in; choose another")
+    known = {*BUILT_IN_PROFILES, *config.profiles}
+    for name, route in config.routes.items():
+        if route.profile and route.profile not in known:
+            raise ValueError(f"routes.{name}.profile: {_unknown('profile', route.profile, known)}")
+        if route.observe and route.shadow is not None:
+            raise ValueError(
+                f"routes.{name}.observe: it is recorded as a shadow is, so a route cannot have both"
+            )
 
 
 def distinct_audiences(config: "Config") -> None:
@@ -70,37 +96,16 @@ def state_is_shared(config: "Config") -> None:
         )
 
 
-def labels_by_tool(route: Route) -> Globs[list[Label]]:
-    return Globs({name: tool.labels for name, tool in route.tools.items() if tool.labels is not None})
-
-
-def _reachable_labels(route: Route, agent: Agent) -> Iterator[tuple[Label, str]]:
-    """Each label that the agent's grants can reach on this route, with a tool that carries it."""
-    labelled = labels_by_tool(route)
-    for granted in agent.tools:
-        covering = next((labels for _, labels in labelled.matches(granted)), route.labels or [])
-        yield from ((label, granted) for label in covering)
-        if is_glob(granted):
-            for name, tool in route.tools.items():
-                if tool.labels and overlap(granted, name):
-                    yield from ((label, name) for label in tool.labels)
-    for granted in (*agent.resources, *agent.prompts):
-        yield from ((label, granted) for label in route.labels or [] if label != "outbound")
-
-
 def no_lethal_trifecta(config: "Config") -> None:
-    reached: dict[str, dict[Label, str]] = {}
-    waived = set()
-    for name, route in config.routes.items():
-        for agent_id, agent in route.agents.items():
-            if agent.trifecta_waiver and agent.trifecta_waiver.strip():
-                waived.add(agent_id)
-            for label, tool in _reachable_labels(route, agent):
-                reached.setdefault(agent_id, {}).setdefault(label, f"{name}/{tool}")
-    for agent_id, tools in reached.items():
-        if len(tools) == len(get_args(Label)) and agent_id not in waived:
+    if not any(route.labels or route.tools for route in config.routes.values()):
+        return
+    reach = Reach(config)
+    for holder in reach.holders():
+        reached = reach.labels(holder)
+        if reached.keys() >= {"private", "untrusted", "outbound"} and not reach.is_waived(holder):
+            tools = {label: f"{each.route}/{each.tool}" for label, each in reached.items()}
             raise ValueError(
-                f"routes.{tools['outbound'].partition('/')[0]}.agents.{agent_id}: this agent can read "
+                f"{reached['outbound'].key}: this agent can read "
                 f"private data ({tools['private']}), read untrusted content ({tools['untrusted']}) and send "
                 f"outside ({tools['outbound']}), so an injected instruction could leak data. "
                 "Take one away, or give the agent a trifecta_waiver that says why it needs all three"

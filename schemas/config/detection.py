@@ -1,7 +1,7 @@
 """Settings of the detectors."""
 
 from pathlib import Path
-from typing import Annotated, Any, Final, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
 
@@ -89,3 +89,12 @@ class Deep(Section):
     """The processors classify a longer payload in part."""
     max_lag_seconds: float = Field(30, gt=0)
     """Past this, the processors catch up: they read each payload's start, with the built-in classifier."""
+
+
+class Mask(Section):
+    """What a marker still shows of a redacted value, made by one of Presidio's operators."""
+
+    type: Annotated[Literal["mask", "hash"], AnyCase]
+    """`mask` stars out all but the end. `hash` gives a keyed digest, equal for equal values."""
+    keep_last: int = Field(4, ge=0, le=16)
+    """With `mask`: how many letters and digits stay. Never more than half do."""

@@ -1,8 +1,9 @@
 """Who may call what, and what may cross."""
 
+from collections.abc import Set
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from schemas.classes import Action
 from schemas.config.base import AnyCase, Section
@@ -60,6 +61,16 @@ class Requirements(Section):
     """One of these."""
     roles: Names = []
     """One of these."""
+    issuers: Names = []
+    """One of these. It ties an agent's id, which any issuer could give out, to yours."""
+
+    def unmet(self, issuer: str, groups: Set[str], roles: Set[str]) -> tuple[str, list[str]] | None:
+        """What someone lacks, and the choices of it; or None. Scopes are left out: a client can get more."""
+        if self.issuers and issuer not in self.issuers:
+            return "issuer", self.issuers
+        if self.groups and groups.isdisjoint(self.groups):
+            return "group", self.groups
+        return ("role", self.roles) if self.roles and roles.isdisjoint(self.roles) else None
 
 
 class Grant(Section):
@@ -93,7 +104,7 @@ def _long_form(tools: Any) -> Any:
 
 
 class Agent(Grant):
-    """What one agent may do on one route. In globs, `*` matches any text and `?` one character."""
+    """What an agent may do on a route. `*` matches any text, `?` one character, and a first `!` excludes."""
 
     tools: Annotated[
         dict[str, ToolGrant],
@@ -108,8 +119,51 @@ class Agent(Grant):
     """Why this agent may read private data, read untrusted content and send outside."""
 
 
+# A name in brackets is left out of the key that an error names.
+Grants = Annotated[
+    Annotated[Agent, Tag("[one]")] | Annotated[list[Agent], Field(min_length=1), Tag("[several]")],
+    Discriminator(lambda value: "[several]" if isinstance(value, list) else "[one]"),
+]
+
+
+def keyed_grants(key: str, grants: Agent | list[Agent]) -> list[tuple[str, Agent]]:
+    """Each of an agent's grants, with its configuration key."""
+    if isinstance(grants, Agent):
+        return [(key, grants)]
+    return [(f"{key}.{index}", grant) for index, grant in enumerate(grants)]
+
+
+class Profile(Section):
+    """Actions that lie between the defaults and an agent's own. They never loosen an `outbound` tool."""
+
+    arguments: Actions = {}
+    """The action for each class or group on the way to the server."""
+    results: Actions = {}
+    """The action for each class or group on the way back."""
+    restores: Names = []
+    """Classes or groups whose pseudonyms the tools get as real values, if they pass in `arguments`."""
+
+
+_ORDINARY_IN_CODE = {"pii": "pass", "secret.sample": "pass"}
+BUILT_IN_PROFILES: dict[str, dict[str, Any]] = {
+    "workspace": {"arguments": _ORDINARY_IN_CODE, "results": _ORDINARY_IN_CODE},
+    "internal": {"arguments": {"pii": "pass"}, "results": {"pii": "pseudonymize"}, "restores": ["pii"]},
+}
+
+
+class Machine(Section):
+    """An agent that runs with no person present."""
+
+    answers_to: str = Field(min_length=1)
+    """The person who answers for it, as the record is to name them."""
+    issuer: str | None = None
+    """The issuer of its tokens. Absent: any that is configured."""
+
+
 class Tool(Section):
     """Facts about a tool, or a glob of tools, whichever agent calls it."""
 
     labels: Labels | None = None
     """Replaces the route's labels."""
+    place: list[str] | None = None
+    """The arguments that name the file or record, the thing itself last. Absent: guessed from their names."""

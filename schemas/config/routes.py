@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from schemas.config.base import AnyCase, ClientTls, HttpsUrl, HttpUrl, Section
 from schemas.config.identity import Credential
-from schemas.config.policy import Agent, Labels, Names, Tool
+from schemas.config.policy import Agent, Grants, Labels, Names, Tool, keyed_grants
 
 
 def _no_password(url: str) -> str:
@@ -19,7 +19,7 @@ def _none_is_empty(value: Any) -> Any:
     return {} if value is None else value
 
 
-Agents = Annotated[dict[str, Agent], BeforeValidator(_none_is_empty)]
+Agents = Annotated[dict[str, Grants], BeforeValidator(_none_is_empty)]
 
 
 class Timeouts(Section):
@@ -41,7 +41,11 @@ class Route(Section):
     legacy: bool = False
     """Also serve revisions 2025-03-26 to 2025-11-25."""
     agents: Agents = {}
-    """By agent id. An agent that is not named gets nothing."""
+    """A grant or a list of them, by agent id or glob. An agent that no key matches gets nothing."""
+    profile: Annotated[str, AnyCase] | None = None
+    """`workspace`, `internal` or one of `profiles`. Absent: the strict defaults."""
+    observe: bool = False
+    """Record what the actions on data would be, and do not take them."""
     shadow: Agents | None = None
     """A candidate for `agents`, which is evaluated and recorded but not enforced."""
     audiences: Names = []
@@ -55,7 +59,7 @@ class Route(Section):
     labels: Labels | None = None
     """Whether its tools read `private` data, return `untrusted` content, or send `outbound`."""
     tools: dict[str, Tool] = {}
-    """Labels, by tool name or glob."""
+    """Labels and places, by tool name or glob."""
     handles: Names = []
     """Fields of tool results and arguments that hold a state handle, to be sealed to the person."""
     pinning: Annotated[Literal["first_sight", "review", "alert"], AnyCase] = "first_sight"
@@ -70,6 +74,11 @@ class Route(Section):
     @property
     def connects(self) -> bool:
         return self.credential is not None and self.credential.type == "connect"
+
+    @property
+    def grants(self) -> list[Agent]:
+        """Those of every agent."""
+        return [grant for grants in self.agents.values() for _, grant in keyed_grants("", grants)]
 
     @property
     def knows_person(self) -> bool:

@@ -163,7 +163,7 @@ def test_our_own_values_are_findings_only_in_arguments(found):
     stand_ins = [
         marker("email"),
         "[CUSTOMS-PSEUDONYM:email:ab-_4111111111111111]",
-        "customs-redacted@masked.invalid",
+        marker("phone", "*******2671"),
     ]
     text = json.dumps({"password": stand_ins[0], "first_name": stand_ins[1], "to": stand_ins[2]})
     assert found(text) == []

@@ -28,7 +28,10 @@ def test_a_customer_query_is_masked_recorded_chained_and_verified(tmp_path, log)
     kafka = kafka_settings() if log == "kafka" else None
     with third_party("motherduck", tmp_path) as url:
         asyncio.run(query(url, None, CUSTOMERS.format(*SENSITIVE)))
-        route = {"upstream": url, "agents": {"bot": {"tools": ["execute_query"]}}}
+        route = {
+            "upstream": url,
+            "agents": {"bot": {"tools": ["execute_query"], "results": {"pii": "redact"}}},
+        }
         stack = Stack(tmp_path / "customs", routes={"crm": route}, kafka=kafka)
         token = stack.token()
         with stack.running():

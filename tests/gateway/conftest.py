@@ -2,14 +2,19 @@ import itertools
 
 import pytest
 
-from tests.support.stack import EVERYTHING, Stack
+from tests.support.stack import EVERYTHING, MARKERS, Stack
 from tests.support.upstream import Upstream
 
 AGENTS = {
     "bot": EVERYTHING,
-    "narrow": {"tools": ["search_*"], "resources": ["crm://docs/*"], "prompts": ["greet"]},
+    "narrow": {
+        "tools": ["search_*"],
+        "resources": ["crm://docs/*"],
+        "prompts": ["greet"],
+        "results": MARKERS,
+    },
     "redactor": {**EVERYTHING, "arguments": {"pii": "redact"}},
-    "cleared": {**EVERYTHING, "results": {"email": "pass"}},
+    "cleared": {**EVERYTHING, "results": MARKERS | {"email": "pass"}},
     "strict": {**EVERYTHING, "results": {"secret": "block"}},
     "aliased": {
         "results": {"email": "pseudonymize"},

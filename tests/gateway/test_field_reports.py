@@ -113,8 +113,9 @@ def test_an_ended_session_reaches_the_client_as_404_with_its_id(stack, upstream)
 def test_a_posted_response_is_inspected_and_forwarded(stack, upstream):
     response = b'{"jsonrpc":"2.0","id":7,"result":{"note":"%b"}}'
     assert stack.send("", body=response % b"fine", **LEGACY).status == 202
-    assert stack.send("", body=response % b"ana@corp.example", **LEGACY).status == 403
-    assert [received.body for received in upstream.received] == [response % b"fine"]
+    assert stack.send("", body=response % b"ana@corp.example", **LEGACY).status == 202
+    fine, declined = upstream.received
+    assert fine.body == response % b"fine" and declined.message.keys() == {"jsonrpc", "id", "error"}
 
 
 @pytest.mark.parametrize("request_id", ["1", 1, 0, ""])

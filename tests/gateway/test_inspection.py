@@ -199,8 +199,7 @@ def structured(stack, upstream, name, properties, output):
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     upstream.tools = [tool(name, outputSchema=schema)]
     upstream.answers[name] = text_result(json.dumps(output), structuredContent=output)
-    stack.send("tools/list")
-    return schema, stack.call(name)
+    return stack.send("tools/list").result["tools"][0]["outputSchema"], stack.call(name)
 
 
 @pytest.mark.parametrize(
@@ -218,20 +217,20 @@ def structured(stack, upstream, name, properties, output):
         ("card", {"type": ["integer", "null"]}, 4111111111111111),
     ],
 )
-def test_a_mask_fits_the_output_schema_in_both_copies(stack, upstream, name, field, schema, value):
+def test_a_mask_fits_the_served_output_schema_in_both_copies(stack, upstream, name, field, schema, value):
     properties = {field: schema, "note": {"type": "string"}}
     schema, answer = structured(
         stack, upstream, name, properties, {field: value, "note": "call +44 20 7946 0958"}
     )
     output = answer.result["structuredContent"]
     jsonschema.validate(output, schema, format_checker=jsonschema.FormatChecker())
-    assert output[field] != value and output["note"] == "call [CUSTOMS-REDACTED:phone]"
+    assert "[CUSTOMS-" in output[field] and output["note"] == "call [CUSTOMS-REDACTED:phone]"
     assert json.loads(answer.text) == output
 
 
 def test_where_no_mask_fits_the_model_still_gets_the_masked_output(stack, upstream, name):
     card = {"type": "integer", "minimum": 10**15}
-    _, answer = structured(stack, upstream, name, {"card": card}, {"card": 4111111111111111, "total": 42})
+    _, answer = structured(stack, upstream, name, {"n": card}, {"n": 4111111111111111, "total": 42})
     assert answer.result["isError"] and "structuredContent" not in answer.result
     assert '"total": 42' in answer.text and "4111" not in answer.text
     assert (stack.last_call()["decision"], stack.last_call()["outcome"]) == ("redact", "ok")

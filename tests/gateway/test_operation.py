@@ -162,5 +162,5 @@ def test_the_gateway_loads_neither_faust_nor_clickhouse_nor_a_model(tmp_path, up
     with stack.running("gateway", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}):
         assert "CUSTOMS" in stack.call("echo").result["to"]
     loaded = set(re.findall(r"^import time:.*\| +(\w+)", stack.log.read_text(), re.MULTILINE))
-    assert {"aiohttp", "presidio_anonymizer"} <= loaded
+    assert {"aiohttp", "hyperscan"} <= loaded
     assert not loaded & {"faust", "chdb", "clickhouse_connect", "onnxruntime", "torch", "spacy", "processors"}

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.identity.principal import Principal
 from gateway.policy.grants import RoutePolicy
 from gateway.protocol import jsontext, mirrors, sse
 from gateway.refusal import Refusal
@@ -147,7 +148,7 @@ def test_globs_that_share_a_name_overlap(first, second, name):
 def test_resource_globs_hold_against_other_spellings(uri, allowed):
     agents = {"a": {"resources": ["crm://docs/*", "file:///notes/*.md", "crm://search?q=*"]}}
     config = Config.model_validate({"routes": {"r": {"upstream": "http://127.0.0.1/mcp", "agents": agents}}})
-    assert RoutePolicy(config, "r").agent("a").may_read(uri) == allowed
+    assert bool(RoutePolicy(config, "r").agent(Principal("", "", "a")).find("resource", uri)) == allowed
 
 
 def test_actions_merge_tool_over_agent_over_defaults_and_class_over_group():
@@ -160,7 +161,7 @@ def test_actions_merge_tool_over_agent_over_defaults_and_class_over_group():
     )
 
     def actions(tool):
-        clearance = RoutePolicy(config, "r").agent("a").tool(tool).arguments
+        clearance = RoutePolicy(config, "r").agent(Principal("", "", "a")).find("tool", tool).arguments
         return [clearance.ruling(cls).action for cls in ("email", "phone", "secret", "ip_address")]
 
     assert actions("put_x") == ["pass", "redact", "block", "pass"]

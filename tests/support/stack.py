@@ -22,7 +22,10 @@ ISSUER = "https://id.example.com"
 KEY = rsa.generate_private_key(65537, 2048)
 SIGNING_KEY = jwt.Key.load(KEY, "RS256")
 KEY_SET = {"keys": [{**jwt.algorithms.RSAAlgorithm.to_jwk(KEY.public_key(), as_dict=True), "kid": "k1"}]}
-EVERYTHING = {"tools": ["*"], "resources": ["*"], "prompts": ["*"]}
+ALL_GRANTED = {"tools": ["*"], "resources": ["*"], "prompts": ["*"]}
+# Markers are the same in every run, so most tests ask for them instead of stand-ins.
+MARKERS = {"pii": "redact", "secret": "redact", "injection": "redact"}
+EVERYTHING = {**ALL_GRANTED, "results": MARKERS}
 
 _ids = itertools.count(1)
 

@@ -26,7 +26,10 @@ NODE_PACKAGES = [
     "node@22.24.0",  # the conformance suite needs 22
     "@modelcontextprotocol/conformance@0.2.0-alpha.12",
     "@modelcontextprotocol/client@2.6.0",
+    "@modelcontextprotocol/sdk@1.32.3",
     "@modelcontextprotocol/server-everything@2026.8.31",
+    "@modelcontextprotocol/server-filesystem@2026.8.31",
+    "@modelcontextprotocol/server-memory@2026.8.31",
 ]
 
 

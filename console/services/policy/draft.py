@@ -42,6 +42,27 @@ _LABEL_WORDS: dict[Label, set[str]] = {
     "untrusted": {"fetch", "browse", "web", "url", "issue", "comment", "inbox", "ticket", "page", "review"},
     "outbound": {"send", "post", "publish", "push", "upload", "reply", "notify", "webhook", "fetch", "pull"},
 }
+_PROFILES = {
+    "workspace": (
+        {"file", "directory", "git", "commit", "branch", "diff", "repository", "code"},
+        "work on a source tree, where addresses and sample keys are ordinary text",
+    ),
+    "internal": (
+        {
+            "customer",
+            "contact",
+            "account",
+            "invoice",
+            "order",
+            "ticket",
+            "record",
+            "employee",
+            "query",
+            "table",
+        },
+        "suggest a system of record, which may get back the personal data that it gave",
+    ),
+}
 _ARGUMENT_CLASSES = {
     "email": r"(?:^|_)e_?mail(?:_address)?(?:e?s)?$",
     "phone": r"(?:^|_)(?:phone|mobile|telephone)(?:_number)?s?$",
@@ -106,6 +127,19 @@ def _safe(items: list[Any], key: str) -> list[Any]:
     return [item for name, item in named.items() if _SAFE_NAME.fullmatch(name)]
 
 
+def propose_profile(found: Survey) -> tuple[str, str]:
+    """A profile for the server and the reason for it, or two empty texts."""
+    names = [tool["name"] for tool in _safe(found.tools, "name")]
+    votes = {
+        profile: [name for name in names if hints & {word.removesuffix("s") for word in _words(name)}]
+        for profile, (hints, _) in _PROFILES.items()
+    }
+    profile = max(votes, key=lambda profile: len(votes[profile]))
+    if len(votes[profile]) * 3 < len(names) or not names:
+        return "", ""
+    return profile, f"tools such as {' and '.join(votes[profile][:2])} {_PROFILES[profile][1]}"
+
+
 def route_name(found: Survey) -> str:
     words = [word for word in re.findall(r"[a-z0-9]+", found.name.lower()) if word not in ("mcp", "server")]
     return "-".join(words[:2])[:40] or "server"
@@ -129,6 +163,7 @@ def draft(url: str, route: str, port: int, found: Survey, allow: Sequence[str]) 
         agent=AGENT,
         legacy=found.version != MODERN,
         tools=tools,
+        profile=propose_profile(found),
         resources=resources[:MAX_RESOURCES],
         prompts=[item["name"] for item in _safe(found.prompts, "name")],
     )

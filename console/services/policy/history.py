@@ -48,10 +48,12 @@ class RecordedCall:
     params: dict[str, Any] | None = None  # masked; None if the request was erased or stored cut
     erased: bool = False
     modified: bool = False
+    unattended: bool = False
 
     def add(self, kind: str, record: dict[str, Any], body: dict[str, Any]) -> None:
         direction: Direction = "arguments" if kind == "call" else "results"
         self.modified |= record.get("decision") == "modify"
+        self.unattended |= record.get("unattended", False)
         if not body:
             self.erased |= "body" in record
             self.found[direction] |= {(cls, "") for cls in record.get("classes", ())}

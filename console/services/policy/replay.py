@@ -6,9 +6,12 @@ from typing import Any
 from console.services.policy.history import RecordedCall
 from detectors import Scanner, marker
 from gateway.identity.principal import Principal
-from gateway.policy.grants import Permit, RoutePolicy
+from gateway.policy.grants import RoutePolicy
+from gateway.policy.permit import Permit
+from gateway.protocol.messages import RESPONSE
 from gateway.protocol.revisions import LEGACY, LEGACY_METHODS, MODERN_METHODS
 from gateway.refusal import Refusal
+from schemas.classes import PSEUDONYM_RESTORED, RESTORED
 from schemas.config import Config
 from schemas.events import STRENGTH, Decision
 
@@ -21,6 +24,7 @@ _POLICY_RULES: tuple[str, ...] = (
     "scope.",
     "group.",
     "role.",
+    "issuer.",
 )
 _POLICY_RULES += ("arguments.", "results.", "method.unknown", "version.unsupported")
 _ARGUMENT_RULES = ("arguments.schema", "arguments.claim")
@@ -47,7 +51,9 @@ class Replay:
 
     def judge(self, call: RecordedCall) -> Verdict:
         row = call.row
-        if row["decision"] == "block" and not row["rule"].startswith(_POLICY_RULES):
+        if row["decision"] == "block" and (
+            not row["rule"].startswith(_POLICY_RULES) or row["rule"] == "arguments.stand_in"
+        ):
             return Verdict("block")
         verdict = Verdict(unsure=["its body has been erased"] if call.erased else [])
         held: Any = {name: frozenset(values) for name, values in call.entitlements.items()}
@@ -56,6 +62,8 @@ class Replay:
         )
         try:
             self._check_route(row)
+            if call.unattended and row["agent"] not in self._candidate.machines:
+                raise Refusal("identity.no_person", f"the agent {row['agent']} is not one of `machines`")
             permit = self._permit(self._policies, call, principal, verdict)
             self._weigh(call, permit, "arguments", verdict)
             self._check_arguments(call, permit, principal, verdict)
@@ -84,9 +92,9 @@ class Replay:
         method, target = call.row["method"], call.row["target"]
         if _MASK in target:
             verdict.unsure.append("its target is masked")
-        method = "tools/call" if method.startswith("tasks/") and target else method
-        agent = policies[call.row["route"]].agent(principal.agent)
-        return agent.authorize(principal, method, target, call.params or {})
+        method = "tools/call" if method.startswith(("tasks/", RESPONSE)) and target else method
+        agent = policies[call.row["route"]].agent(principal)
+        return agent.authorize(method, target, call.params or {})
 
     def _weigh(self, call: RecordedCall, permit: Permit, direction: Any, verdict: Verdict) -> None:
         found = set(call.found[direction])
@@ -95,6 +103,11 @@ class Replay:
             found |= {
                 (f.cls, f.rule) for f in self._scanner.scan_text(payload) if f.cls in self._candidate.classes
             }
+        for cls, rule in found:
+            received = rule == PSEUDONYM_RESTORED and cls in permit.arguments.receives
+            # The record names a pseudonym that went back where it came from as it does a sealed value.
+            if rule in RESTORED and not received and (permit.outbound or rule == PSEUDONYM_RESTORED):
+                verdict.strengthen("block", f"a hidden {cls} may not go to this tool")
         decision, cls = getattr(permit, direction).decide(sorted(found))
         verdict.strengthen(decision, f"{cls} in the {direction}")
 

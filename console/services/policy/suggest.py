@@ -1,19 +1,20 @@
 """Drafts the narrowest grants that cover the calls that were forwarded."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
 from ruamel.yaml import YAML
 
-from gateway.policy.grants import RoutePolicy
+from gateway.identity.principal import Principal
+from gateway.policy.grants import AgentGrant, RoutePolicy
 from gateway.refusal import Refusal
 from infra.store import Row
 from schemas.classes import DEFAULT_ACTIONS
 from schemas.config import Config
 from schemas.config.policy import Agent
-from schemas.globs import Globs, is_glob
+from schemas.globs import Globs, Selection, is_glob, overlap
 
 USED = """
 SELECT route, agent, method, target,
@@ -26,43 +27,64 @@ _SECTIONS = {"prompts/get": "prompts", "resources/read": "resources", "resources
 
 
 def suggest(config: Config, used: Iterable[Row]) -> str:
-    """Never wider than the present policy: its conditions and stricter actions stay."""
+    """Never wider than the present policy: its keys, conditions, exclusions and stricter actions stay.
+
+    In a list, each grant keeps what it covers of all that was used, since that may have been its person's.
+    """
     routes: dict[str, Any] = {}
     policies = {name: RoutePolicy(config, name) for name in config.routes}
     for row in used:
         with suppress(Refusal, KeyError):
-            present = config.routes[row["route"]].agents[row["agent"]]
+            grants = policies[row["route"]].agent(Principal("", "", row["agent"])).grants
+            present = config.routes[row["route"]].agents
+            key = Globs(present).best(row["agent"]) or ""
             agents = routes.setdefault(row["route"], {"agents": {}})["agents"]
-            kept = present.model_dump(exclude_defaults=True, exclude={"tools", "resources", "prompts"})
-            _cover(
-                agents.setdefault(row["agent"], _without_passes(kept)), row, present, policies[row["route"]]
-            )
+            drafts = [_bare(grant.settings) for grant in grants]
+            drafts = agents.setdefault(key, drafts if isinstance(present[key], list) else drafts[0])
+            for draft, grant in zip(drafts if isinstance(drafts, list) else [drafts], grants, strict=True):
+                _cover(draft, row, grant)
+    for name, route in routes.items():
+        # Without its own key, an agent that was not used would fall to a glob, and might gain.
+        if globs := [key for key in route["agents"] if is_glob(key)]:
+            unused = (key for key in config.routes[name].agents if key not in route["agents"])
+            route["agents"] |= {key: {} for key in unused if any(overlap(key, glob) for glob in globs)}
     yaml, text = YAML(), io.StringIO()
     yaml.width = 1000
     yaml.dump({"routes": routes}, text)
     return text.getvalue()
 
 
-def _cover(agent: dict[str, Any], row: Row, present: Agent, policy: RoutePolicy) -> None:
-    target, granted = row["target"], policy.agent(row["agent"])
-    if row["method"] == "tools/call" and (permit := granted.tool(target)):
-        grant = _without_passes(permit.grants[-1][1].model_dump(exclude_defaults=True))
-        grant = agent.setdefault("tools", {}).setdefault(_name(target, present.tools), grant)
-    elif (section := _SECTIONS.get(row["method"])) and target in Globs.of(getattr(present, section)):
-        agent[section] = sorted({*agent.get(section, ()), _name(target, getattr(present, section))})
-        grant, permit = agent, granted.general
+def _bare(grant: Agent) -> dict[str, Any]:
+    return _without_passes(grant.model_dump(exclude_defaults=True, exclude={"tools", "resources", "prompts"}))
+
+
+def _cover(draft: dict[str, Any], row: Row, grant: AgentGrant) -> None:
+    target, section = row["target"], _SECTIONS.get(row["method"], "")
+    if row["method"] == "tools/call" and (permit := grant.tool(target)):
+        names = _names(target, grant.settings.tools)
+        tools = draft.setdefault("tools", {})
+        tools |= {exclusion: {} for exclusion in names[1:]}
+        draft = tools.setdefault(
+            names[0], _without_passes(permit.grants[-1][1].model_dump(exclude_defaults=True))
+        )
+    elif section and target in getattr(grant, section):
+        draft[section] = sorted({*draft.get(section, ()), *_names(target, getattr(grant.settings, section))})
+        permit = grant.general
     else:
         return
+    permit = permit.observed or permit
     for direction in DEFAULT_ACTIONS:
         for cls in sorted(row[direction]):
-            if (ruling := getattr(permit, direction).ruling(cls)).key and ruling.action == "pass":
-                grant.setdefault(direction, {})[cls] = "pass"
+            ruling = getattr(permit, direction).ruling(cls)
+            if ruling.action == "pass" and ruling.key.startswith(grant.key):
+                draft.setdefault(direction, {})[cls] = "pass"
 
 
-def _name(target: str, granted: Iterable[str]) -> str:
-    """A caller chose this text. If it is masked, or acts as a glob or a variable, the old grant stays."""
-    unsafe = is_glob(target) or "${" in target or "[CUSTOMS-" in target
-    return (Globs.of(granted).best(target) or target) if unsafe else target
+def _names(target: str, granted: Collection[str]) -> list[str]:
+    """A caller chose this text. If it is masked, or could act as more than a name, the old glob stays."""
+    if not (is_glob(target) or target.startswith("!") or "${" in target or "[CUSTOMS-" in target):
+        return [target]
+    return [Selection(granted).best(target) or target, *(name for name in granted if name.startswith("!"))]
 
 
 def _without_passes(grant: dict[str, Any]) -> dict[str, Any]:

@@ -4,19 +4,24 @@ import json
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, JsonValue, model_validator
 
 from console.parsing import choose
-from gateway.identity.principal import Principal
+from detectors import MessageKind
+from gateway.identity import development
+from gateway.identity.principal import Principal, as_machine
+from gateway.identity.verifier import require_person
 from gateway.inspection.inspector import Inspector, blocked
-from gateway.policy.actions import Clearance
 from gateway.policy.grants import RoutePolicy
+from gateway.policy.permit import Permit
 from gateway.refusal import Refusal
 from schemas.classes import Direction
 from schemas.config import Config
 from schemas.config.base import AnyCase, Section
 from schemas.config.policy import Names
 from schemas.events import STRENGTH, Decision
+
+OneOrMore = Annotated[Names, BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Question(Section):
@@ -25,9 +30,11 @@ class Question(Section):
     route: str | None = None
     agent: str | None = None
     person: str = "someone"
-    scopes: Names = []
-    groups: Names = []
-    roles: Names = []
+    issuer: str | None = None
+    unattended: bool = False
+    scopes: OneOrMore = Field([], validation_alias=AliasChoices("scopes", "scope"))
+    groups: OneOrMore = Field([], validation_alias=AliasChoices("groups", "group"))
+    roles: OneOrMore = Field([], validation_alias=AliasChoices("roles", "role"))
     claims: dict[str, JsonValue] = {}
     tool: str | None = None
     resource: str | None = None
@@ -71,41 +78,54 @@ class Trial:
 
     def run(self, question: Question) -> list[Step]:
         """What each decision would be, in order, up to the first that blocks."""
-        route = choose("route", question.route, self._config.routes)
-        agent = question.agent or choose("agent", None, self._config.routes[route].agents)
-        held: Any = {name: frozenset(getattr(question, name)) for name in ("scopes", "groups", "roles")}
-        principal = Principal(
-            "", question.person, agent, claims={"sub": question.person, **question.claims}, **held
-        )
+        config, route = self._config, choose("route", question.route, self._config.routes)
         named = {
             "tools/call": question.tool,
             "resources/read": question.resource,
             "prompts/get": question.prompt,
         }
         method, target = next((method, target) for method, target in named.items() if target is not None)
-        steps = []
+        principal, steps = self._principal(question, route), []
         try:
-            permit = (
-                RoutePolicy(self._config, route).agent(agent).authorize(principal, method, target or " ", {})
-            )
-            steps.append(Step("pass", "granted", f"the agent {agent} may use {target}", permit.key))
+            require_person(principal)
+            permit = RoutePolicy(config, route).agent(principal).authorize(method, target or " ", {})
+            steps.append(Step("pass", "granted", f"the agent {principal.agent} may use {target}", permit.key))
             sent = {"uri" if question.resource else "name": target, "arguments": question.arguments}
-            forwarded = self._inspect(sent, permit.arguments, "arguments", steps)
+            forwarded = self._inspect(sent, permit, "arguments", steps)
             permit.check_arguments(forwarded["arguments"], principal)
             if question.result is not None:
-                self._inspect(question.result, permit.results, "results", steps)
+                self._inspect(question.result, permit, "results", steps)
         except Refusal as refusal:
             steps.append(Step("block", refusal.rule, refusal.reason, refusal.key))
         return steps
 
-    def _inspect(self, value: Any, clearance: Clearance, direction: Direction, steps: list[Step]) -> Any:
-        kind = "arguments" if direction == "arguments" else "result"
-        inspection = self._inspector.inspect(json.dumps(value).encode(), {}, kind, clearance)  # type: ignore[arg-type]
+    def _principal(self, question: Question, route: str) -> Principal:
+        agent = question.agent or choose("agent", None, self._config.routes[route].agents)
+        issuer = question.issuer or next((each.issuer for each in self._config.issuers), development.ISSUER)
+        held: Any = {name: frozenset(getattr(question, name)) for name in ("scopes", "groups", "roles")}
+        if not question.unattended:
+            return Principal(
+                issuer, question.person, agent, claims={"sub": question.person, **question.claims}, **held
+            )
+        why = "its agent is not one of `machines`"
+        return as_machine(
+            Principal(issuer, "", agent, "machine", why, claims=question.claims, **held),
+            self._config.machines,
+        )
+
+    def _inspect(self, value: Any, permit: Permit, direction: Direction, steps: list[Step]) -> Any:
+        kind: MessageKind = "arguments" if direction == "arguments" else "result"
+        clearance, observed = getattr(permit, direction), getattr(permit.observed, direction, None)
+        inspection = self._inspector.inspect(json.dumps(value).encode(), {}, kind, clearance)
         if inspection.decision == "block":
             raise blocked(inspection, clearance, direction)
         for found in inspection.findings:
             cls, action = found["cls"], found["action"]
             reason = f"{cls} in the {direction} (rule {found['rule']}): {action}"
-            key = clearance.ruling(cls, found["rule"]).key
-            steps.append(Step("pass" if action == "pass" else "redact", f"{direction}.{cls}", reason, key))
+            ruling = (observed or clearance).ruling(cls, found["rule"])
+            if ruling.action != action:
+                reason += f", since the route only observes; otherwise {ruling.action}"
+            steps.append(
+                Step("pass" if action == "pass" else "redact", f"{direction}.{cls}", reason, ruling.key)
+            )
         return json.loads(inspection.wire)

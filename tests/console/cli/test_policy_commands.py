@@ -8,7 +8,11 @@ import pytest
 from aiohttp import web
 from ruamel.yaml import YAML
 
+from console.services.policy.suggest import suggest
 from infra.config_file import load_config
+from schemas.config import Config
+from schemas.config.reach import Reach
+from schemas.config.routes import Route
 from tests.support.programs import CUSTOMS, customs, eventually, free_port, running
 from tests.support.servers import python_client, third_party
 from tests.support.stack import Stack
@@ -27,7 +31,7 @@ def test_init_up_and_a_client_make_a_masked_call_and_a_block_leads_to_its_fix(tm
         printed = customs("init", url, "--allow", "execute_query", "--port", port, cwd=tmp_path).stdout
         (server,) = json.loads(printed)["mcpServers"].values()
         with running([CUSTOMS, "gateway"], tmp_path / "log", port=port, cwd=tmp_path):
-            assert "REDACTED:email" in asyncio.run(query("SELECT 'ana' || chr(64) || 'corp.example'"))
+            assert "SEALED:email" in asyncio.run(query("SELECT 'ana' || chr(64) || 'corp.example'"))
             reason = asyncio.run(query(f"SELECT length('{EMAIL}')"))
             assert (
                 "`email: pass` under routes.motherduck.agents.my-agent.tools.execute_query.arguments"
@@ -176,3 +180,79 @@ def test_cases_pass_or_fail_by_their_line(used):
     )
     cases.write_text("cases: []")
     used.customs("policy", "test", cases, code=2)
+
+
+TEAMS = """
+x-support: &support {require: {groups: [support]}, tools: ["get_*"], results: {email: pass}}
+kafka: {bootstrap_servers: "${UNSET_BROKERS}"}
+machines: {nightly: {answers_to: ana}}
+routes:
+  crm:
+    upstream: "${UNSET_URL}"
+    credential: {type: static, value: "${UNSET_SECRET}"}
+    profile: internal
+    agents:
+      "*": [*support, {tools: ["*", "!refund"]}]
+"""
+
+
+def test_cases_cover_teams_profiles_and_machines_and_need_no_secret(tmp_path):
+    (tmp_path / "customs.yaml").write_text(TEAMS)
+    cases = [
+        {"group": "support", "tool": "get_a", "result": "bo@corp.example", "expect": "pass"},
+        {"groups": ["sales"], "tool": "get_a", "result": "bo@corp.example", "expect": "redact"},
+        {"tool": "find", "arguments": {"to": "bo@corp.example"}, "expect": "pass"},
+        {"group": "support", "tool": "refund", "expect": "block", "rule": "tool.denied"},
+        {"agent": "nightly", "unattended": True, "tool": "find", "expect": "pass"},
+        {
+            "agent": "weekly",
+            "unattended": True,
+            "tool": "find",
+            "expect": "block",
+            "rule": "identity.no_person",
+        },
+    ]
+    (tmp_path / "cases.yaml").write_text(json.dumps({"cases": cases}))
+    assert customs("policy", "test", "cases.yaml", cwd=tmp_path).stdout.count("ok ") == len(cases)
+    explained = customs(
+        "policy", "explain", "--tool", "a", "--result", "bo@corp.example", cwd=tmp_path
+    ).stdout
+    assert "pseudonymize [customs.yaml:9: routes.crm.profile]" in explained
+
+
+def test_a_suggestion_keeps_globs_lists_and_what_shadows_a_glob():
+    agents = {
+        "*": [{"require": {"groups": ["a"]}, "tools": ["get_*"]}, {"tools": ["*", "!refund"]}],
+        "unused": {"tools": ["x"]},
+    }
+    config = Config.model_validate({"routes": {"crm": {"upstream": "http://127.0.0.1/", "agents": agents}}})
+    used = {"route": "crm", "agent": "ide-1", "method": "tools/call", "arguments": [], "results": []}
+    drafted = YAML().load(suggest(config, [used | {"target": name} for name in ("find", "re*")]))
+    assert drafted["routes"]["crm"]["agents"] == {
+        "*": [{"require": {"groups": ["a"]}}, {"tools": {"find": {}, "!refund": {}, "*": {}}}],
+        "unused": {},
+    }
+
+
+@pytest.mark.parametrize(
+    ("second", "holds_all_three"), [({"groups": ["b"]}, False), ({"groups": ["b", "a"]}, True), ({}, True)]
+)
+def test_the_trifecta_is_what_one_person_can_hold(second, holds_all_three):
+    labels = {"read": {"labels": ["private", "untrusted"]}, "send": {"labels": ["outbound"]}}
+    grants = [{"require": {"groups": ["a"]}, "tools": ["*", "!send"]}, {"require": second, "tools": ["send"]}]
+    route = {
+        "upstream": "http://127.0.0.1/",
+        "tools": labels,
+        "agents": {"*": grants, "x": {"trifecta_waiver": "-"}},
+    }
+    reach = Reach(Config.model_construct(routes={"crm": Route.model_validate(route)}))
+    assert any(len(reach.labels(holder)) == 3 for holder in reach.holders()) == holds_all_three
+
+
+@pytest.mark.parametrize(("key", "hint"), [("requires", "did you mean require?"), ("listens", "remove it")])
+def test_a_misspelt_key_is_compared_with_its_own_section(tmp_path, key, hint):
+    route = {"upstream": "http://127.0.0.1/", "agents": {"*": [{key: 1}]}}
+    (tmp_path / "customs.yaml").write_text(json.dumps({"routes": {"crm": route}}))
+    assert (
+        f"routes.crm.agents.*.0.{key}: unknown key; {hint}" in customs("check", cwd=tmp_path, code=2).stderr
+    )

@@ -6,8 +6,8 @@ def test_the_demo_tells_its_story_verifies_it_and_leaves_nothing_behind(tmp_path
     story, _, evidence = customs("demo", "--once", cwd=tmp_path).stdout.partition("The audit trail")
     for line in (
         "shipped",
-        "REDACTED:credit_card",
-        "REDACTED:injection",
+        "SEALED:credit_card",
+        "SEALED:injection",
         "class secret",
         "HTTP 403",
         "HTTP 400",
