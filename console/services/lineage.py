@@ -59,6 +59,9 @@ def sightings(store: Store, fingerprints: list[str], which: Filter) -> list[Row]
             if(multiIf(kind = 'model', 0, sent, outcome = 'not_forwarded',
                 own_decision = '', decision = 'block', own_decision = 'block'),
                 'block', seen.action) AS action,
+            -- Restoring a stand-in modifies the message. In one that was blocked, that no longer shows.
+            multiIf(seen.action = 'pseudonymize', 'restored', seen.action != 'pass', 'typed',
+                transform(own_decision, ['pass', 'modify'], ['typed', 'restored'], 'either')) AS form,
             addMicroseconds(time, if(sent OR event = 'message', 0, duration_us)) AS seen_at
         FROM (SELECT * FROM holders JOIN found USING (chain, seq)) AS seen
         JOIN theirs ON theirs.call_id = seen.call_id
@@ -70,11 +73,10 @@ def sightings(store: Store, fingerprints: list[str], which: Filter) -> list[Row]
     as_stand_in: dict[str, Row] = {}
     for row in rows:
         del row["seen_at"]
-        person, action, source = row["person"], row["action"], None
+        person, action, form, source = row["person"], row["action"], row.pop("form"), None
         if row["direction"] == "sent":
-            # The index does not say which values were restored, and an agent that has a value types it.
-            sources = (as_stand_in, in_clear) if action == "pseudonymize" else (in_clear, as_stand_in)
-            source = sources[0].get(person) or sources[1].get(person)
+            clear, stand_in = in_clear.get(person), as_stand_in.get(person)
+            source = {"typed": clear, "restored": stand_in or clear, "either": clear or stand_in}[form]
         elif row["direction"] == "returned" and action not in _WITHHOLDS:
             (in_clear if action == "pass" else as_stand_in)[person] = row
         for name, column in (("from_route", "route"), ("from_target", "target"), ("from_call", "call_id")):

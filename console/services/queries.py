@@ -21,7 +21,7 @@ CSV_COLUMNS: Final = (
     *("call_id", "time", "person", "issuer", "agent", "server", "method", "target"),
     *("argument_classes", "result_classes", "deep_classes", "classified"),
     *("decision", "step", "rule", "reason", "outcome", "status", "duration_us"),
-    *("protocol_version", "policy_version", "trace_id", "chain", "seq", "prev_hash", "hash"),
+    *("protocol_version", "policy_version", "trace_id", "chain", "seq", "prev_hash", "hash", "unattended"),
 )
 DIRECTIONS: Final = {"arguments": "argument_classes", "results": "result_classes", "deep": "deep_classes"}
 

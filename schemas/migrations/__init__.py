@@ -30,6 +30,9 @@ def migrations() -> list[Migration]:
 @cache
 def derivation(table: str) -> str:
     """The SELECT that fills a derived table, as this program ships it and not as the store now has it."""
-    opening = f"CREATE MATERIALIZED VIEW IF NOT EXISTS derive_{table} TO {table} AS"
+    name = f"derive_{table}"
+    opening = re.compile(
+        f"CREATE MATERIALIZED VIEW IF NOT EXISTS {name} TO {table} AS|ALTER TABLE {name} MODIFY QUERY"
+    )
     statements = [statement for migration in migrations() for statement in migration.statements]
-    return next(text.removeprefix(opening) for text in reversed(statements) if text.startswith(opening))
+    return next(opening.sub("", text, 1) for text in reversed(statements) if opening.match(text))

@@ -56,6 +56,7 @@ def calls(here: Installation, which: queries.Filter, limit: int | None, output_f
         row["call"] = f"{row['route']} {row['target'] or row['method']}"
         cause = classes if classes and row["decision"] != "block" else [row["rule"]]
         unusual = row["outcome"] not in ("ok", "accepted", "not_forwarded")
+        row["person"] += " (unattended)" * row["unattended"]
         row["notes"] = " ".join([*cause, f"(outcome: {row['outcome']})" * unusual]).strip()
     print_rows(rows, TABLE_COLUMNS, output_format)
     if total > len(rows):

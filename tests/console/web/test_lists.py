@@ -98,3 +98,15 @@ def test_cut_lists_say_so(tmp_path, page):
             ("/alerts/a1", "latest 50"),
         ):
             assert words in page.request.get(site.admin + path).text(), path
+
+
+def test_an_unattended_call_says_so(tmp_path, page):
+    site = Site(tmp_path)
+    with open_trail(tmp_path, site.path.read_text()) as trail, site.running("console"):
+        trail.append(*trail.events(), *trail.events(unattended=True))
+        assert [row["unattended"] for row in trail.rows()] == [False, True]
+        assert trail.verify().damage == []
+        page.goto(site.link())
+        page.goto(f"{site.admin}/calls")
+        page.locator("tr", has_text="unattended").locator("a.open").click()
+        expect(page.locator("h1")).to_contain_text("unattended")

@@ -229,10 +229,12 @@ def test_a_restored_stand_in_comes_from_the_call_that_gave_it(trail):
         return [*trail.events(time=at(second), target=target, call=call), overflow]
 
     trail.append(
+        *seen(-2, "only a pseudonym", "pseudonymize"),
+        *seen(-1, "typed from elsewhere", "block", sent=True),
         *seen(0, "in clear", "pass"),
         *seen(1, "as a pseudonym", "pseudonymize"),
         *seen(2, "typed", "pass", sent=True),
         *seen(3, "restored", "pseudonymize", sent=True),
     )
     rows = lineage.sightings(trail.store, finding("v")["fingerprints"], Filter())
-    assert [row["from_target"] for row in rows] == ["", "", "in clear", "as a pseudonym"]
+    assert [row["from_target"] for row in rows] == ["", "", "", "", "in clear", "as a pseudonym"]
