@@ -62,7 +62,7 @@ def sightings(store: Store, fingerprints: list[str], which: Filter) -> list[Row]
             -- Restoring a stand-in modifies the message. In one that was blocked, that no longer shows.
             multiIf(seen.action = 'pseudonymize', 'restored', seen.action != 'pass', 'typed',
                 transform(own_decision, ['pass', 'modify'], ['typed', 'restored'], 'either')) AS form,
-            addMicroseconds(time, if(sent OR event = 'message', 0, duration_us)) AS seen_at
+            toUnixTimestamp64Micro(time) + if(sent OR event = 'message', 0, duration_us) AS seen_at
         FROM (SELECT * FROM holders JOIN found USING (chain, seq)) AS seen
         JOIN theirs ON theirs.call_id = seen.call_id
         ORDER BY seen_at DESC, call_id DESC, direction, class, action LIMIT {MAX_SIGHTINGS}""",

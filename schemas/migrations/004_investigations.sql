@@ -20,7 +20,8 @@ WITH RECURSIVE walk AS (
             kind = 'model' AND method NOT IN ('execute_tool', 'invoke_agent', 'invoke_workflow', 'create_agent',
                 'embeddings', 'retrieval', 'mcp', 'step') AS decides,
             -- Another decision under the same parent was still running, so time cannot tell the two apart.
-            maxIf(addMicroseconds(time, duration_us), decides) OVER (PARTITION BY person, agent, trace_id, parent_id
+            maxIf(addMicroseconds(time, least(duration_us, 86400000000)), decides) OVER (
+                PARTITION BY person, agent, trace_id, parent_id
                 ORDER BY time, call_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) > time AS overlaps,
             CAST((call_id, time, method, target, parent_id, decides, overlaps), 'Tuple(id String,
                 time DateTime64(6, \'UTC\'), operation String, name String, parent_id String, decides UInt8,
@@ -87,8 +88,8 @@ SELECT DISTINCT
     JSONExtractString(record, 'detail', 'alert') AS alert,
     JSONExtractString(record, 'reason') AS reason,
     JSONExtractUInt(record, 'detail', 'seen', 'events') AS seen_count,
-    if(seen_count = 0, time, fromUnixTimestamp64Micro(JSONExtractInt(record, 'detail', 'seen', 'latest'), 'UTC'))
-        AS seen_latest,
+    if(seen_count = 0, time, fromUnixTimestamp64Micro(
+        least(greatest(JSONExtractInt(record, 'detail', 'seen', 'latest'), 0), 4102444800000000), 'UTC')) AS seen_latest,
     if(seen_count = 0, toUnixTimestamp64Micro(time) - 1, JSONExtractInt(record, 'detail', 'seen', 'action'))
         AS seen_action
 FROM records
