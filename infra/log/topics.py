@@ -51,8 +51,17 @@ async def create_missing(admin: Any, settings: Kafka) -> None:
 
 async def _replicas(admin: Any, settings: Kafka) -> int:
     """How many a topic should have. It does not depend on how many of several brokers are up."""
-    alone = "," not in settings.bootstrap and len((await admin.describe_cluster())["brokers"]) == 1
-    return settings.replicas or (1 if alone else SAFE_REPLICAS)
+    brokers = (await admin.describe_cluster())["brokers"]
+    if settings.replicas or len(brokers) > 1:
+        return settings.replicas or SAFE_REPLICAS
+    # A broker that is meant to be alone has this at 1, or no consumer group could work.
+    wanted = {"offsets.topic.replication.factor": None}
+    (response,) = await admin.describe_configs(
+        [ConfigResource(ConfigResourceType.BROKER, str(brokers[0]["node_id"]), wanted)]
+    )
+    told = [value for _, value, *_ in response.resources[0][-1]]  # nothing, without the right to ask
+    alone = told == ["1"] if told else "," not in settings.bootstrap
+    return 1 if alone else SAFE_REPLICAS
 
 
 async def check(admin: Any, settings: Kafka) -> tuple[list[str], list[str]]:

@@ -52,7 +52,7 @@ class FaustRunner:
         await run_together(asyncio.Event().wait(), *map(self._feed, workers))
 
     async def drain(self, workers: Collection[Worker]) -> None:
-        with suppress(*kafka.KAFKA_ERRORS):
+        with suppress(_Replace, *kafka.KAFKA_ERRORS):
             async with asyncio.timeout(DRAIN_SECONDS):
                 await asyncio.gather(*(consumer.drain() for consumer in self._consumers.values()))
         await asyncio.gather(*(each.call(each.stage.finish) for each in workers if not each.problem))

@@ -12,8 +12,11 @@ import sys
 import threading
 
 import pytest
+from aiokafka.errors import InvalidReplicationFactorError
 
+from infra.log import topics
 from infra.log.journal import Journal, process_journals
+from schemas.config.log import Kafka
 from tests.support import clickhouse
 from tests.support.kafka import ThreeBrokers, administer, kafka_settings, produce, shared_broker
 from tests.support.programs import eventually, free_port
@@ -253,6 +256,9 @@ def test_of_three_brokers_one_is_down_at_the_first_start_and_another_is_killed_l
         kafka = {"bootstrap": cluster.bootstrap, "prefix": "three", "partitions": 3, "session_seconds": 3}
         trial.stack.configure(kafka=kafka)
         cluster.start(1)
+        with pytest.raises(InvalidReplicationFactorError):
+            alone = Kafka(bootstrap=cluster.bootstrap.partition(",")[0])
+            administer(kafka, lambda admin: topics.create_missing(admin, alone))
         cluster.start(2)
         with trial.stack.running("gateway"):
             assert trial.stack.call("echo", {"number": 0}).result

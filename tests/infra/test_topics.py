@@ -42,7 +42,8 @@ async def test_replicas_are_never_lowered_and_the_brokers_reason_is_shown():
     settings = Kafka(**kafka_settings(replicas=3))
     with pytest.raises(errors.InvalidReplicationFactorError, match=r"only 1 broker.*set kafka\.replicas"):
         await connect(settings)
-    assert await connect(settings.model_copy(update={"replicas": None})) == ([], [])
+    twice = f"{settings.bootstrap},{settings.bootstrap}"
+    assert await connect(settings.model_copy(update={"replicas": None, "bootstrap": twice})) == ([], [])
     unsafe, _ = await connect(settings)
     assert f"{settings.prefix}.events has min.insync.replicas=1: set it to 2" in unsafe and len(unsafe) == 10
 
