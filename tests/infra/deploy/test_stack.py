@@ -142,7 +142,11 @@ def test_passwords_differ_outlast_a_second_start_and_stay_out_of_the_logs(stack)
     stack.run("secrets")
     assert [password(stack, name) for name in PASSWORDS] == first
     assert len(set(first)) == len(PASSWORDS) and min(map(len, first)) >= 32
-    assert stack.exec("gateway", "ls", "/run/secrets").split() == ["clickhouse-writer", "kafka-customs"]
+    assert stack.exec("gateway", "ls", "/run/secrets").split() == [
+        "clickhouse-writer",
+        "kafka-customs",
+        "postgres-customs",
+    ]
     services = ("secrets", "kafka", "kafka-acls", "clickhouse", "gateway", "processors", "console", "demo")
     logs = "".join(map(stack.logs, services))
     assert not any(each in logs for each in first)
