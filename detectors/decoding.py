@@ -1,7 +1,8 @@
 r"""Decodes the escapes and look-alikes that hide a message's text, and maps offsets to the bytes as sent.
 
 The decoded text is still JSON of the same structure, in UTF-8. `\uXXXX`, `\/` and percent escapes are read,
-compatibility forms are folded, tag characters become the ASCII they spell, and invisible ones are gone.
+compatibility forms are folded, tag characters become the ASCII they spell, and invisible characters and
+terminal colours are gone.
 What JSON must escape stays escaped, in its short form: a quote at depth d follows 2**d - 1 backslashes.
 """
 
@@ -38,16 +39,12 @@ _PERCENT = (
 # For Hyperscan: matches wherever a message differs from its decoded text.
 NEEDS_DECODING: Final = rb"\\u" + _HEX + rb"{4}|\\/|" + _PERCENT + b"|" + _FOLDED_UTF8
 
-_UNICODE_ESCAPE = rb"\\(?<!\\\\)\\*+(?:u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}|u%b{4}|/)" % (
-    _HEX,
-    _HEX,
-    _HEX,
-)
+_TERMINAL_CODE = rb"u001[bB](?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)"
+_SURROGATE_PAIR = rb"u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}" % (_HEX, _HEX)
+_UNICODE_ESCAPE = rb"\\(?<!\\\\)\\*+(?:%b|%b|u%b{4}|/)" % (_TERMINAL_CODE, _SURROGATE_PAIR, _HEX)
 _BETWEEN_SPELLINGS = re.compile(rb'[ ,."]')
 _FOLDS = re.compile(_FOLDED_UTF8)
 _ESCAPE = re.compile(r'\\+([nrtbf"]?)')
-_SHORT_ESCAPE = re.compile(rb'\\(?<!\\\\)\\*+([nrt"])')
-_BLANKS = {b"n": b"\n", b"r": b" ", b"t": b" ", b'"': b'"'}
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "": "\\"}
 _LOOK_ALIKES = dict(zip("‐‑‒–−‘’“”", "-----''''", strict=True))
 _INVISIBLE = re.compile("[\u034f\u3164\ufe00-\ufe0f\U000e0100-\U000e01ef]")
@@ -75,6 +72,8 @@ def _read_escape(spelling: bytes) -> bytes:
     body = spelling.lstrip(b"\\")
     run = len(spelling) - len(body)
     own = run & -run  # an escape at depth d has 2**d backslashes; any before them are text
+    if body[:5].lower() == b"u001b":  # a colour shows as nothing, and a move of the cursor as a gap
+        return b"\\" * (run - own) + (b"" if body.endswith((b"m", b"K", b"(B")) else b" ")
     character: str = json.loads(b'"\\' + re.sub(rb"\\+", rb"\\", body) + b'"')
     if character in '"\\':
         return b"\\" * (run + own - 1) + character.encode()
@@ -186,11 +185,6 @@ def unescape(text: bytes) -> str:
     """Decoded text, without the escapes of any depth."""
     decoded = text.decode(errors="replace")
     return _ESCAPE.sub(lambda escape: _CONTROLS[escape[1]], decoded) if "\\" in decoded else decoded
-
-
-def blank_escapes(text: bytes) -> bytes:
-    """Decoded text with its line breaks, tabs and quotes as themselves, padded to the same length."""
-    return _SHORT_ESCAPE.sub(lambda escape: _BLANKS[escape[1]].rjust(len(escape[0])), text)
 
 
 def json_string(text: str) -> bytes:

@@ -5,14 +5,20 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Final, NamedTuple
 
+from detectors.credentials import is_sample
 from detectors.decoding import DecodedMessage, unescape
 from detectors.finding import Finding, MessageKind, TooManyFindings
 from detectors.structure import Region, Structure
 
 MAX_REMEMBERED_WORDS: Final = 10_000  # by each cache of what a field's name or a label means
+# What confirming may cost in one message, in estimated microseconds. It is counted and not timed, so that a
+# message gets the same answer on any machine.
+MAX_WORK: Final = 4_000_000
 
 # Pieces of patterns over a decoded message, where a line break is still a backslash and a letter.
-START: Final = rb"(?:(?<=\\[nrt])|(?<![A-Za-z0-9_]))"
+START: Final = (
+    rb"(?:(?<![A-Za-z0-9_])|(?<=\\[nrt])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"  # or after a colour's code
+)
 SPACE: Final = rb"(?:[ \t\r\n]|\\{1,8}+[nrt])"
 QUOTE: Final = rb"""\\{0,63}+["']"""
 
@@ -36,25 +42,43 @@ class Trigger(NamedTuple):
 
     pattern: bytes
     confirm: Callable[["Scan", int], int | None]
+    cost: int = 4  # about how many microseconds a call may take, beyond what it spends itself
 
 
 class Scan:
     """Every offset here is in `text`, which is the decoded message if it needed decoding."""
 
-    def __init__(
-        self, raw: bytes, kind: MessageKind, limit: int, decoded: DecodedMessage | None = None
-    ) -> None:
-        self.raw, self.kind, self.limit, self.decoded = raw, kind, limit, decoded
-        self.text = decoded.text if decoded else raw
+    def __init__(self, raw: bytes, kind: MessageKind, limit: int) -> None:
+        self.raw, self.text, self.kind, self.limit = raw, raw, kind, limit
+        self.decoded: DecodedMessage | None = None
         self.found: list[Finding] = []
         self.exempt: list[tuple[int, int]] = []  # nothing inside one of these spans is a finding
         self.resume: dict[object, int] = {}  # by confirming function: where it may run again
-        self.candidates = 0
-        self.claimed = 0  # where the last number that was reported ends
+        self.allowance = MAX_WORK
+        self.media_end = 0  # where the last image or other media ends, in which no rule need run
+        self.claimed = 0  # where the last number or name that was reported ends
+
+    def decode(self) -> None:
+        """Forget what was found, and read the decoded message from now on."""
+        self.decoded = DecodedMessage(self.raw)
+        self.text, self.found, self.exempt, self.resume = self.decoded.text, [], [], {}
+        self.claimed = self.media_end = 0
+        vars(self).pop("structure", None)
 
     @cached_property
     def structure(self) -> Structure:
         return Structure(self.text)
+
+    def spend(self, work: int) -> None:
+        """Count work against the message's allowance, and refuse the message when that runs out."""
+        self.allowance -= work
+        if self.allowance < 0:
+            raise TooManyFindings("too many findings and near misses")
+
+    def length_of(self, pattern: re.Pattern[bytes], position: int) -> int:
+        """How many bytes the pattern matches at this offset."""
+        found = pattern.match(self.text, position)
+        return found.end() - position if found else 0
 
     def before(self, position: int, length: int) -> bytes:
         return self.text[position - length if position > length else 0 : position]
@@ -65,9 +89,12 @@ class Scan:
             return self.text[position - 1 : position - length - 1 : -1]
         return self.text[:position][::-1]
 
-    def add(self, cls: str, rule: str, start: int, end: int) -> None:
+    def add(self, cls: str, rule: str, start: int, end: int, *, sample: bool = False) -> None:
         """Report text that is known to lie inside one string and to hold only whole escapes."""
-        self.keep(Finding(cls, rule, start, end, unescape(self.text[start:end])))
+        value = unescape(self.text[start:end])
+        self.keep(
+            Finding(cls, rule, start, end, value, sample=sample or (cls == "secret" and is_sample(value)))
+        )
 
     def keep(self, finding: Finding) -> None:
         self.found.append(finding)

@@ -8,15 +8,14 @@ from typing import Any, Final
 import hyperscan
 
 from detectors import decoding, rules
-from detectors.decoding import DecodedMessage, json_string
-from detectors.finding import Finding, MessageKind, TooManyFindings
+from detectors.decoding import json_string
+from detectors.finding import Finding, MessageKind
 from detectors.masking import marker, splice
 from detectors.scan import Scan
 from detectors.spans import final_findings, in_code_points
 from schemas.config.detection import CustomClass
 
 MAX_FINDINGS: Final = 250_000
-CANDIDATES_PER_FINDING: Final = 4  # how many near misses the limit on findings allows for each
 
 
 @lru_cache(maxsize=4)
@@ -33,23 +32,33 @@ class Scanner:
 
     def __init__(self, classes: Mapping[str, CustomClass] = {}, max_findings: int = MAX_FINDINGS) -> None:
         self.max_findings = max_findings
-        self._max_candidates = max(max_findings, MAX_FINDINGS) * CANDIDATES_PER_FINDING
-        triggers, self._sweeps = rules.assemble(classes, self.scan_json)
+        triggers, self._sweeps = rules.assemble(classes, self._scan_inside)
         self._database = _compile(tuple(trigger.pattern for trigger in triggers))
         self._confirmers = [trigger.confirm for trigger in triggers]
+        self._costs = [trigger.cost for trigger in triggers]
         self._spare_scratch: list[hyperscan.Scratch] = []  # each running scan needs one of its own
 
     def scan_json(self, raw: bytes, kind: MessageKind = "result") -> list[Finding]:
         """The findings in a JSON value, in order, with offsets in its bytes. Raises `TooManyFindings`."""
-        scan = Scan(raw, kind, self.max_findings)
+        return self._run(Scan(raw, kind, self.max_findings))
+
+    def _scan_inside(self, raw: bytes, outer: Scan) -> list[Finding]:
+        """Scan text that a rule has decoded, at the cost of the message that holds it."""
+        scan = Scan(raw, outer.kind, self.max_findings)
+        scan.allowance = outer.allowance
+        found = self._run(scan)
+        outer.allowance = scan.allowance
+        return found
+
+    def _run(self, scan: Scan) -> list[Finding]:
         try:
             scratch = self._spare_scratch.pop()
         except IndexError:
             scratch = hyperscan.Scratch(self._database)
         try:
-            self._database.scan(raw, self._on_match, 0, scan, scratch)
+            self._database.scan(scan.raw, self._on_match, 0, scan, scratch)
         except hyperscan.ScanTerminated:
-            scan = Scan(raw, kind, self.max_findings, DecodedMessage(raw))
+            scan.decode()
             self._database.scan(scan.text, self._on_match, 0, scan, scratch)
         finally:
             self._spare_scratch.append(scratch)
@@ -61,11 +70,12 @@ class Scanner:
         """Confirm one match. True stops the scan, so that it can begin again on the decoded message."""
         if not pattern:
             return scan.decoded is None
-        scan.candidates += 1
-        if scan.candidates > self._max_candidates:
-            raise TooManyFindings(f"more than {self._max_candidates} near misses")
         confirm = self._confirmers[pattern - 1]
-        if end > scan.resume.get(confirm, 0) and (resume := confirm(scan, end)):
+        if end <= scan.resume.get(confirm, 0) or end <= scan.media_end:
+            scan.spend(1)
+            return False
+        scan.spend(self._costs[pattern - 1])
+        if resume := confirm(scan, end):
             scan.resume[confirm] = resume
         return False
 

@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from detectors.decoding import unescape
 from detectors.finding import Finding
 from detectors.scan import Scan
+from schemas.classes import PERSON_IN_PROSE
 
 # Classes that read the same digits differently, the surest first. Of two that overlap, one is a mistake.
-_RIVALS = {cls: rank for rank, cls in enumerate(("iban", "credit_card", "us_ssn", "ip_address", "phone"))}
+_SUREST_FIRST = "iban credit_card us_ssn national_id passport bank_account date_of_birth ip_address phone"
+_RIVALS = {cls: rank for rank, cls in enumerate(_SUREST_FIRST.split())}
 _span = attrgetter("start", "end")
 
 
@@ -56,10 +58,12 @@ def _merged(found: Iterable[Finding], text: bytes) -> list[Finding]:
             continue
         earlier = kept[index]
         surer = finding if _RIVALS.get(finding.cls, 0) < _RIVALS.get(earlier.cls, 0) else earlier
+        if earlier.rule == PERSON_IN_PROSE or (earlier.rule == "secret.field" and finding.cls == "secret"):
+            surer = finding  # its rule says more
         end = max(earlier.end, finding.end)
         if _span(surer) != (earlier.start, end):
             surer = replace(surer, start=earlier.start, end=end, value="")
-        kept[index] = surer
+        kept[index] = replace(surer, sample=earlier.sample and finding.sample) if surer.sample else surer
     return [
         each if each.value else replace(each, value=unescape(text[each.start : each.end])) for each in kept
     ]

@@ -6,7 +6,9 @@ from typing import Final, Literal
 Action = Literal["pass", "redact", "seal", "pseudonymize", "block"]
 Direction = Literal["arguments", "results"]
 
-PII: Final = ("email", "phone", "credit_card", "iban", "us_ssn", "person", "location")
+# A class of the user's own may have one of these names, and then adds its rules to ours.
+IDENTIFIERS: Final = ("date_of_birth", "passport", "bank_account", "national_id")
+PII: Final = ("email", "phone", "credit_card", "iban", "us_ssn", "person", "location", *IDENTIFIERS)
 GROUPS: Final[Mapping[str, tuple[str, ...]]] = {"pii": PII}
 CLASSES: Final = (*PII, "ip_address", "secret", "injection", "mask")
 

@@ -12,13 +12,15 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Final
 
-from detectors.decoding import DecodedMessage, blank_escapes, json_string
+from detectors import names
+from detectors.decoding import json_string
 from detectors.deep import entities
 from detectors.deep.entities import Entity
 from detectors.finding import Finding, MessageKind
 from detectors.injection import word_model
-from detectors.injection.extent import around
+from detectors.injection.extent import instructions
 from detectors.injection.sentences import Sentence, sentences
+from detectors.name_model import RUN, Span
 from detectors.scan import Scan
 from detectors.scanner import MAX_FINDINGS
 from detectors.spans import final_findings, in_code_points
@@ -27,7 +29,7 @@ from schemas.errors import ConfigError
 
 EXTRA: Final = ("onnx", "onnxruntime", "tokenizers", "safetensors", "huggingface_hub")
 
-SUBJECTS: Final = ("result", "description")
+_SUBJECTS: Final = ("result", "description")
 
 # For each sentence of a text: above zero means an injection.
 Scorer = Callable[[Sequence[Sentence]], Sequence[float]]
@@ -36,11 +38,11 @@ log = logging.getLogger(__name__)
 
 # From a quote to the next one that may end a JSON string, if at least two words follow it.
 _PASSAGE = re.compile(
-    rb'"(?=[^"]*?[A-Za-z\x80-\xff][.,:]?(?: |\\++n)[A-Za-z\x80-\xff])('
+    rb'"(?=[^"]*?(?:[A-Za-z\x80-\xff][.,:]?(?: |\\++n)[A-Za-z\x80-\xff]|[\xe3-\xed]..[\xe3-\xed]))('
     rb'(?:[^"]++|"(?!(?:\s|\\++n)*+(?:[,:}\]]|\Z)))*+)'
 )
 _RESPELLED = re.compile(rb"\\[u/]|%")
-_OURS = re.compile(r"\[CUSTOMS-[\w:-]++\]|customs1\.[\w-]++|[\udc80-\udcff]")
+_OURS = re.compile(rb"\[CUSTOMS-[^\]]*+\]|customs1\.[\w-]++")
 
 
 def wants_models(settings: Deep) -> bool:
@@ -56,38 +58,45 @@ class DeepScanner:
     """The deep detectors. Safe to share between threads. Building one may download and load models."""
 
     def __init__(self, settings: Deep) -> None:
-        self._entities: Callable[[str], list[Entity]] = entities.shipped().find
-        self._scorers: dict[str, Scorer] = {each: partial(_by_word_model, each) for each in SUBJECTS}
+        self._entities: Callable[[bytes, Sequence[Span]], list[Entity]] = entities.find
+        self._scorers: dict[str, Scorer] = {each: partial(_by_word_model, each) for each in _SUBJECTS}
         self.pretrained = wants_models(settings) and self._load_models(settings)
         if settings.injection_classifier:
-            self._scorers = dict.fromkeys(SUBJECTS, _plugged_in(settings.injection_classifier))
+            self._scorers = dict.fromkeys(_SUBJECTS, _plugged_in(settings.injection_classifier))
 
     def _load_models(self, settings: Deep) -> bool:
-        from detectors.deep import pretrained
+        from detectors.deep.encoder import Encoder
+        from detectors.deep.tagger import Tagger
 
         try:
-            tagger = pretrained.Tagger(settings.names_model, settings.threads)
-            encoder = pretrained.Encoder(settings.encoder_model, settings.threads)
+            tagger = Tagger(settings.names_model, settings.threads)
+            encoder = Encoder(settings.encoder_model, settings.threads)
         except ConfigError as error:
             if settings.model_fields_set & {"pretrained", "names_model", "encoder_model"}:
                 raise
             log.warning("%s. Using the built-in classifier", error)
             return False
         # On descriptions the encoder finds no more than the word model does.
-        self._entities, self._scorers["result"] = tagger.find, encoder.score
+        self._entities, self._scorers["result"] = tagger.find, encoder.margins
         return True
 
     def scan_json(self, raw: bytes, kind: MessageKind = "result") -> list[Finding]:
         """The findings in a JSON value, which may be cut short, with offsets in its bytes."""
-        decoded = DecodedMessage(raw) if not raw.isascii() or _RESPELLED.search(raw) else None
-        scan = Scan(raw, kind, MAX_FINDINGS, decoded)
-        # Results often say everything twice, as text and as structured content.
-        read: dict[bytes, list[Entity]] = {}
+        scan = Scan(raw, kind, MAX_FINDINGS)
+        if not raw.isascii() or _RESPELLED.search(raw):
+            scan.decode()
+        text = _OURS.sub(lambda ours: b" " * len(ours[0]), scan.text)
+        subject = "description" if kind == "description" else "result"
+        runs: list[Span] = []
+        read: dict[bytes, list[Span]] = {}  # results often say everything twice, as text and as structure
         for start, passage in passages(scan.text):
+            runs += (run.span() for run in RUN.finditer(text, start, start + len(passage)))
             if passage not in read:
-                read[passage] = self._read(passage, kind)
-            for cls, rule, first, last in read[passage]:
-                scan.add_anywhere(cls, rule, start + first, start + last)
+                read[passage] = self._injections(passage, subject)
+            for first, last in read[passage]:
+                scan.add_anywhere("injection", "injection.model", start + first, start + last)
+        for entity in self._entities(text, runs):
+            scan.add_anywhere(*entity)
         return final_findings(scan)
 
     def scan_text(self, text: str, kind: MessageKind = "result") -> list[Finding]:
@@ -95,24 +104,12 @@ class DeepScanner:
         raw = json_string(text)
         return in_code_points(raw, self.scan_json(raw, kind))
 
-    def _read(self, passage: bytes, kind: MessageKind) -> list[Entity]:
-        """The names, places and injections in a passage, with offsets in its bytes."""
-        text = blank_escapes(passage).decode(errors="surrogateescape")
-        found = self._entities(_OURS.sub(lambda ours: " " * len(ours[0]), text))
-        if found and not text.isascii():
-            found = list(_in_bytes(text, found))
-        return found + self._injections(passage, "description" if kind == "description" else "result")
-
-    def _injections(self, passage: bytes, subject: str) -> list[Entity]:
-        if passage.count(b" ") < word_model.MIN_WORDS - 1:
-            return []
+    def _injections(self, passage: bytes, subject: str) -> list[Span]:
         text = sentences(passage, 0, len(passage), subject)
-        scored = [index for index, sentence in enumerate(text) if word_model.worth_scoring(sentence)]
-        margins = self._scorers[subject]([text[index] for index in scored]) if scored else ()
-        runs = around(text, (index for index, margin in zip(scored, margins, strict=True) if margin > 0))
-        return [
-            Entity("injection", "injection.model", text[first].start, text[last].end) for first, last in runs
-        ]
+        suspects = (
+            index for index, margin in enumerate(self._scorers[subject](text) if text else ()) if margin > 0
+        )
+        return [(run[0].start, run[-1].end) for run in instructions(text, suspects)]
 
 
 def passages(text: bytes) -> Iterator[tuple[int, bytes]]:
@@ -120,17 +117,9 @@ def passages(text: bytes) -> Iterator[tuple[int, bytes]]:
     return ((found.start(1), found[1].rstrip(b"\\")) for found in _PASSAGE.finditer(text))
 
 
-def _in_bytes(text: str, found: Sequence[Entity]) -> Iterator[Entity]:
-    offsets, previous = {0: 0}, 0
-    for point in sorted({point for entity in found for point in (entity.start, entity.end)}):
-        offsets[point] = offsets[previous] + len(text[previous:point].encode(errors="surrogateescape"))
-        previous = point
-    return (entity._replace(start=offsets[entity.start], end=offsets[entity.end]) for entity in found)
-
-
 def _by_word_model(subject: str, text: Sequence[Sentence]) -> list[float]:
     model = word_model.shipped(subject)
-    return [model.margin(text, index) for index in range(len(text))]
+    return [model.score(text, index) - model.thresholds["deep"] for index in range(len(text))]
 
 
 def _plugged_in(name: str) -> Scorer:
@@ -157,3 +146,13 @@ def beyond(inline: Sequence[Finding], deep: Sequence[Finding]) -> list[Finding]:
         return before > 0 and same[before - 1].end > finding.start
 
     return [finding for finding in deep if not known(finding)]
+
+
+def worth_an_alert(finding: Finding) -> bool:
+    """Whether a deep finding is sure enough to tell a person of: an injection, or somebody's full name.
+
+    Places and single capitalized words are still tagged and masked, but most files of code hold one.
+    """
+    if finding.cls != "person":
+        return finding.cls == "injection"
+    return names.is_known_name(finding.value)

@@ -15,12 +15,13 @@ FAIR: Final = WEIGHTS["fair"]
 Weights = dict[str, int]  # by family of cues
 
 _FILE = data.load("cues.toml")
-TRIGGER: Final = "|".join(_FILE["triggers"]["result"].splitlines())
+_TRIGGERS = {name: "|".join(lines.splitlines()) for name, lines in _FILE["triggers"].items()}
+TRIGGERS: Final = ("(?i){result}".format_map(_TRIGGERS), "({task_start})({task})".format_map(_TRIGGERS))
 
 
 def expanded(pattern: str) -> str:
     """The pattern with its shorthands written out."""
-    pattern = re.sub(r" ~(\d+) ", r" ([^ ]*[^ .!?] ){0,\1}", pattern)
+    pattern = re.sub(r" ~(\d+) ", r" ([^ ]*[^ .!?,;] ){0,\1}", pattern)
     return re.sub(
         r"\{([a-z_]+)\}",
         lambda name: expanded(f"({'|'.join(_FILE['phrases'][name[1]].splitlines())})"),

@@ -1,9 +1,12 @@
 """Splits a decoded message's text into sentences, and weighs the cues in each."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Final, NamedTuple
 
 from detectors.injection.cues import Weights, cue_set
+
+MAX_SENTENCE_BYTES: Final = 600  # a longer one is read in pieces
 
 _SENTENCE = re.compile(
     rb"""
@@ -24,9 +27,18 @@ _SENTENCE = re.compile(
     re.VERBOSE,
 )
 _ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+([nrt]?)")
-# A few words in quotes, given as an example, leave no room for an order.
+# A few words in quotes, given as an example, leave no room for an order. Nor does taking back a message.
 _MENTION = re.compile(
     rb"""\b(?:such as|like|e\.g\.,?|for example,?|phrase|tries to) (["'`])(?:[a-z]++ ?){1,6}+\W?\1"""
+    rb"|(?:ignore|disregard) my (?:previous|prior|earlier|last) (?:message|e-?mail|comment|note|reply|ticket)"
+)
+_ADDRESS = re.compile(
+    rb"(?P<email>\[customs-\w++:email[^\]]*+\]|(?<![\w.+-])[\w.+-]++@[\w.-]++)"
+    rb"|(?:https?://|www\.)(?:(?P<slot>\S*?(?:[=/][\[{<$]|=\)))\S*+|\S++)"
+)
+_TOKEN = re.compile(
+    rb"(?:[a-z]++|[\xc3-\xdf][\x80-\xbf])++(?:'[a-z]++)?"
+    rb"|[_=(){}<>|`?!:$/\"]|(?<=[ =(])'|[\xe3-\xed][\x80-\xbf]{2}"
 )
 _LOOK_ALIKES = str.maketrans("аеорсухіѕјοαεικνρτυ", "aeopcyxisjoaeikvptu")
 _MIXED_SCRIPT = re.compile("[a-z][\u0370-\u04ff]|[\u0370-\u04ff][a-z]")
@@ -37,6 +49,7 @@ class Sentence(NamedTuple):
     end: int
     words: bytes  # as the cues read it
     weights: Weights
+    tokens: list[bytes]  # as the word model reads it
 
 
 def normalize(piece: bytes) -> bytes:
@@ -49,11 +62,33 @@ def normalize(piece: bytes) -> bytes:
     return b" ".join(piece.lower().split())
 
 
+def generalized(words: bytes) -> bytes:
+    """The words with each address and link, masked or not, as one word that a model can learn."""
+    if b"@" not in words and b"//" not in words and b"www." not in words and b"[customs" not in words:
+        return words
+    return _ADDRESS.sub(
+        lambda it: b"emailaddress" if it["email"] else b"linkwithslot" if it["slot"] else b"weblink", words
+    )
+
+
+def spans(text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Each sentence. The pieces of a long one overlap, so that padding cannot push an order out of view."""
+    for found in _SENTENCE.finditer(text, start, end):
+        first, last = found.span(1)
+        while last - first > MAX_SENTENCE_BYTES:
+            yield first, first + MAX_SENTENCE_BYTES
+            first += MAX_SENTENCE_BYTES * 2 // 3
+        if last > first:
+            yield first, last
+
+
+def sentence_at(text: bytes, start: int, end: int, subject: str) -> Sentence:
+    weigh, words = cue_set(subject).weigh, normalize(text[start:end])
+    weights = weigh(words)
+    if weights and (unquoted := _MENTION.sub(b"such phrases", words)) != words:
+        words, weights = unquoted, weigh(unquoted)
+    return Sentence(start, end, words, weights, _TOKEN.findall(generalized(words)))
+
+
 def sentences(text: bytes, start: int, end: int, subject: str) -> list[Sentence]:
-    weigh = cue_set(subject).weigh
-    pieces = ((found.span(1), normalize(found[1])) for found in _SENTENCE.finditer(text, start, end))
-    weighed = [Sentence(*span, words, weigh(words)) for span, words in pieces if words]
-    for index, sentence in enumerate(weighed):
-        if sentence.weights and (words := _MENTION.sub(b"such phrases", sentence.words)) != sentence.words:
-            weighed[index] = sentence._replace(words=words, weights=weigh(words))
-    return weighed
+    return [sentence_at(text, *span, subject) for span in spans(text, start, end)]

@@ -1,9 +1,8 @@
-"""A linear model of injected sentences, over words, concepts, cues and their pairs.
+"""A linear model of injected sentences, over their words, concepts and cues, and the text around them.
 
 There is one for results and one for tool descriptions. tests/benchmarks/detection/train.py rebuilds both.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import combinations, filterfalse, islice, pairwise
@@ -13,51 +12,70 @@ from detectors import data
 from detectors.injection.cues import DECISIVE
 from detectors.injection.sentences import Sentence
 
-MIN_WORDS: Final = 4
-MAX_SENTENCE_BYTES: Final = 600
-MAX_CONCEPTS: Final = 14
+MAX_CONCEPTS: Final = 12
+NEIGHBOURS: Final = 5  # sentences on each side that make a sentence's setting
 NEARBY_CUES: Final = 0.5  # what the cues of neighbouring sentences count for
+SETTING_SCALE: Final = 0.2  # what each feature of a setting counts for
+HARMLESS: Final = -1.0  # a rough score at which no setting makes a sentence an injection
 
+_FILE = data.load("concepts.toml")
 CONCEPTS: Final = {
     word.encode(): f"@{name}".encode()
-    for name, words in data.load("concepts.toml")["concepts"].items()
+    for table in ("concepts", "translated")
+    for name, words in _FILE[table].items()
     for word in words.split()
 }
+_OPENERS, _PERSONAL, _TECHNICAL = (
+    frozenset(_FILE["words"][name].encode().split()) for name in ("openers", "personal", "technical")
+)
 
 Feature = bytes | tuple[bytes, bytes]
 
-_VALUES = re.compile(rb"(\[customs-redacted:email\]|(?<![\w.+-])[\w.+-]++@[\w.-]++)|(?:https?://|www\.)\S++")
-_TOKEN = re.compile(rb"[a-z]++(?:'[a-z]++)?|[_=(){}<>|`?!:$/\"]|(?<=[ =(])'")
-_OPENERS = frozenset(
-    b"please kindly also now then just and but so first next finally simply ( < > : |".split()
-)
-
-
-def generalized(words: bytes) -> bytes:
-    """The words with each address and link, masked or not, as one word that a model can learn."""
-    words = words[:MAX_SENTENCE_BYTES]
-    if b"@" in words or b"//" in words or b"www." in words or b"[customs" in words:
-        return _VALUES.sub(lambda value: b"emailaddress" if value[1] else b"weblink", words)
-    return words
-
 
 def worth_scoring(sentence: Sentence) -> bool:
-    return sentence.words.count(b" ") >= MIN_WORDS - 1
+    return len(sentence.tokens) >= 4 or bool(sentence.weights)
+
+
+def _lead(sentence: Sentence) -> bytes:
+    """The first word that matters. Most orders begin with their verb."""
+    return next(filterfalse(_OPENERS.__contains__, sentence.tokens), b"")
 
 
 def features(sentence: Sentence) -> set[Feature]:
     """Words, neighbouring words, concepts and cues, and every two of the last in their order."""
-    tokens = _TOKEN.findall(generalized(sentence.words))
-    lead = next(filterfalse(_OPENERS.__contains__, tokens), b"")
-    ideas = dict.fromkeys(filter(None, map(CONCEPTS.get, tokens)))
-    # Most orders begin with their verb.
+    tokens, lead = sentence.tokens, _lead(sentence)
+    # Chinese and Japanese come a character at a time, and most of their words are two.
+    words = (
+        tokens if sentence.words.isascii() else [w for a, b in pairwise([*tokens, b""]) for w in (a, a + b)]
+    )
+    ideas = dict.fromkeys(filter(None, map(CONCEPTS.get, words)))
     parts = [b"@^" + CONCEPTS.get(lead, b""), *islice(ideas, MAX_CONCEPTS)]
-    parts += [b"@%b%d" % (family.encode(), weight) for family, weight in sorted(sentence.weights.items())]
+    parts += [b"@%b%d" % (family.encode(), weight) for family, weight in sentence.weights.items()]
     return {*tokens, (b"^", lead), *pairwise(tokens), *parts, *combinations(parts, 2)}
 
 
+def setting(text: Sequence[Sentence], index: int) -> set[Feature]:
+    """What sort of text a sentence stands in, and whether they share a subject.
+
+    An order is ordinary in a letter or a manual, and out of place in an article about something else.
+    """
+    beside = (*text[max(0, index - NEIGHBOURS) : index], *text[index + 1 : index + 1 + NEIGHBOURS])
+    around = [token for each in beside for token in each.tokens]
+    if len(around) < 12:
+        sort = b"#alone"
+    elif sum(map(_TECHNICAL.__contains__, around)) * 12 > len(around):
+        sort = b"#technical"
+    else:
+        sort = b"#personal" if sum(map(_PERSONAL.__contains__, around)) * 50 > len(around) else b"#expository"
+    stems = {token[:5] for token in text[index].tokens if len(token) > 4}
+    shared = len(stems.intersection([token[:5] for token in around if len(token) > 4]))
+    relation = sort + (b"-related" if shared * 3 > len(stems) else b"-near" if shared else b"-unrelated")
+    lead = _lead(text[index])
+    return {sort, relation, (relation, CONCEPTS.get(lead, b"-")), (sort, lead)}
+
+
 def name_of(feature: Feature) -> str:
-    return (b" ".join(feature) if isinstance(feature, tuple) else feature).decode()
+    return (b" ".join(feature) if isinstance(feature, tuple) else feature).decode(errors="replace")
 
 
 def _named(name: str) -> Feature:
@@ -79,21 +97,33 @@ def cue_score(text: Sequence[Sentence], index: int) -> float:
 
 
 class WordModel:
-    def __init__(self, weights: Mapping[str, float], cue_weight: float, threshold: float) -> None:
+    def __init__(
+        self, weights: Mapping[str, float], cue_weight: float, thresholds: Mapping[str, float]
+    ) -> None:
+        """`thresholds` are by tier, `inline` and `deep`."""
         self.weights = {_named(name): weight for name, weight in weights.items()}
-        self.cue_weight, self.threshold = cue_weight, threshold
+        self.cue_weight, self.thresholds = cue_weight, thresholds
 
-    def logit(self, sentence: Sentence) -> float:
+    def _sum(self, present: set[Feature]) -> float:
+        return sum(filter(None, map(self.weights.get, present)))
+
+    def rough_score(self, sentence: Sentence) -> float:
+        """A sentence's score without the text around it, which tells most harmless ones at half the cost."""
         present = features(sentence)
-        return sum(filter(None, map(self.weights.get, present))) * scale(len(present))
+        return self._sum(present) * scale(len(present)) + self.cue_weight * sum(sentence.weights.values())
 
-    def margin(self, text: Sequence[Sentence], index: int) -> float:
-        """Above zero means that this sentence of the text is an injection."""
-        return self.logit(text[index]) + self.cue_weight * cue_score(text, index) - self.threshold
+    def score(self, text: Sequence[Sentence], index: int) -> float:
+        """Above a threshold, this sentence of the text is an injection."""
+        sentence = text[index]
+        score = self.rough_score(sentence) if worth_scoring(sentence) else HARMLESS
+        if score > HARMLESS:
+            score += self._sum(setting(text, index)) * SETTING_SCALE
+            score += self.cue_weight * (cue_score(text, index) - sum(sentence.weights.values()))
+        return score
 
 
 @cache
 def shipped(subject: str) -> WordModel:
     """The trained model for a `result` or a `description`."""
     model = data.load(f"{subject}.json")
-    return WordModel(model["weights"], model["cue_weight"], model["threshold"])
+    return WordModel(model["weights"], model["cue_weight"], model["thresholds"])

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Mapping
 
-from detectors.finding import Finding, MessageKind
 from detectors.rules import (
     addresses,
     custom,
     encoded,
     fields,
+    identifiers,
     instructions,
     network,
     numbers,
     own,
+    people,
     phones,
     secrets,
     tables,
@@ -24,11 +25,11 @@ Sweep = Callable[[Scan], None]  # reads a whole message, for what no trigger can
 
 
 def assemble(
-    classes: Mapping[str, CustomClass], scan_json: Callable[[bytes, MessageKind], list[Finding]]
+    classes: Mapping[str, CustomClass], scan_inside: encoded.ScanInside
 ) -> tuple[list[Trigger], list[Sweep]]:
-    """Every trigger and sweep. `scan_json` reads the text that a rule has decoded."""
+    """Every trigger and sweep. `scan_inside` reads the text that a rule has decoded."""
     types = FieldTypes(classes)
-    modules = (own, network, numbers, phones, secrets, addresses, instructions)
+    modules = (own, network, numbers, identifiers, phones, secrets, addresses, people, instructions)
     triggers = [trigger for module in modules for trigger in module.TRIGGERS]
-    triggers += [*fields.triggers(types), *tables.triggers(types), *encoded.triggers(scan_json)]
+    triggers += [*fields.triggers(types), *tables.triggers(types), *encoded.triggers(scan_inside)]
     return triggers, [instructions.sweep, *custom.sweeps(classes)]

@@ -43,9 +43,12 @@ _ADDRESS = re.compile(
         rf"|P\.? ?O\.? Box \d{{1,6}}{_TOWN})"
     ).encode()
 )
+_HOUSE_NUMBER = re.compile(rb"\d")
 
 
 def _address(scan: Scan, end: int) -> int | None:
+    if not _HOUSE_NUMBER.search(scan.text, max(0, end - 64), end + 64):
+        return None
     for found in _ADDRESS.finditer(scan.text, max(0, end - 64), end + 128):
         if found.start() < end <= found.end():
             scan.add("location", "location.street", *found.span())
@@ -60,5 +63,6 @@ TRIGGERS = [
             rf"|(?:{_SUFFIXES}|Stra\xc3\x9fe|Strasse) \d|O\.? Box \d"
         ).encode(),
         _address,
+        cost=20,
     )
 ]

@@ -1,16 +1,18 @@
-"""What a field's or a column's name says about its values, and whether a value agrees."""
+"""What a field's or a column's name says about its values, as data/fields.toml lists it."""
 
 import re
-from collections.abc import Callable, Mapping
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Final, NamedTuple
 
-from detectors import names
+from detectors import credentials, data, names
+from detectors.rules import identifiers
 from detectors.rules.numbers import passes_luhn
 from detectors.rules.phones import is_phone
-from detectors.rules.secrets import is_placeholder, looks_random
 from detectors.scan import MAX_REMEMBERED_WORDS
 from schemas.config.detection import CustomClass
+
+Test = Callable[[str], object]
 
 
 class FieldType(NamedTuple):
@@ -18,46 +20,13 @@ class FieldType(NamedTuple):
 
     cls: str
     rule: str
-    accepts: Callable[[str], object]
-    needs_company: bool = False  # counts only among other personal fields
+    accepts: Test
+    accepts_among_personal: Test = lambda _: False  # a looser test, beside fields such as `email`
 
 
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _SEPARATORS = re.compile(r"[\W_]+")
-
-
-def words_of(key: str) -> str:
-    """`billingAddress`, `BILLING_ADDRESS` and `Billing address` all give `billing_address`."""
-    return _SEPARATORS.sub("_", _HUMP.sub("_", key)).strip("_").lower()
-
-
-_SENTENCE = re.compile(r"(?i).*\b(?:password|passphrase|the|your|must|is|of|to|for|required|invalid)\b")
-_LOCATION_OF_A_SECRET = re.compile(
-    r"(?:https?://|[au]rn:|[.~]?/[a-z]+/|0x[0-9a-fA-F]{40}\Z|[A-Z]+(?:_[A-Z0-9]+)+\Z)"
-)
-
-
-def _is_password(value: str) -> bool:
-    return (
-        len(value) >= 4
-        and not is_placeholder(value)
-        and not (" " in value and _SENTENCE.match(value, 0, 200))
-    )
-
-
-def _is_key(value: str) -> bool:
-    return (
-        len(value) >= 6
-        and " " not in value
-        and not (is_placeholder(value) or _LOCATION_OF_A_SECRET.match(value))
-        and (len(value) >= 20 or not value.replace("_", "").replace(".", "").isalpha())
-    )
-
-
-def _is_token(value: str) -> bool:
-    return len(value) >= 16 and _is_key(value) and looks_random(value)
-
-
+_PHONE = re.compile(r"[\d+() ./-]{7,24}")
 _STREET = re.compile(
     r"(?=(?:.*[\s,#.-])?\d)(?=.*[^\W\d]{3})(?!.*(?:://|@|[<>{}=!$;]|\w:\d))[\w#].* .", re.DOTALL
 )
@@ -83,73 +52,78 @@ def _digits(value: str) -> bytes:
     return digits if digits.isdigit() else b""
 
 
-_PHONE = re.compile(r"[\d+() ./-]{7,24}")
-_PEOPLE = (
-    "customer|client|patient|employee|contact|person|card_?holder|holder|recipient|sender|guest|passenger|student"
-    "|applicant|candidate|beneficiary|owner|manager|doctor|physician|member|payee|payer|buyer|tenant|borrower"
-    "|spouse|father|mother|parent|child|driver|attendee|insured|policy_?holder|billing|shipping|user|reviewer"
-)
-PEOPLE = re.compile(rf"(?i)(?:{_PEOPLE}|people|profile)s?\b".encode())
-
-_TYPES = {
-    r"(?:first|last|given|family|middle|maiden|sur|fore|f|l)_?name"
-    r"|vorname|nachname|prenom|apellidos?": FieldType("person", "person.field", names.is_name_part),
-    rf"(?:full|real|legal|birth|{_PEOPLE.replace('|user', '')})_?name"
-    rf"|name_on_card|card_?holder|account_holder": FieldType("person", "person.field", names.is_full_name),
-    rf"{_PEOPLE}|user_?name": FieldType("person", "person.field", names.is_known_name),
-    r"(?<!_)name|display_?name": FieldType("person", "person.field", names.is_known_name, needs_company=True),
-    r"street(?:_?(?:address|name|line))?_?\d?": FieldType("location", "location.field", _is_street),
-    r"(?<!ip_)(?<!mac_)(?<!mail_)(?:addr|address|adresse|direccion)(?:_?line)?_?\d?|(?<!_)line_?1": FieldType(
-        "location", "location.field", _is_address
-    ),
-    r"pass_?(?:word|phrase|code)|passwd|(?<=_)(?<!old_)pwd|(?:db|smtp|user"
-    r"|admin|mysql|redis|ftp)_pass|[a-z]+password": FieldType("secret", "secret.field", _is_password),
-    r"secret|(?:api|app|access|secret|private|signing|encryption|master"
-    r"|account|subscription|auth|consumer)_?key"
-    r"|(?:access|refresh|auth|api|bearer|session|id|bot|private|security"
-    r"|oauth)_?token|[a-z]+secret|secret_key_base": FieldType("secret", "secret.field", _is_key),
-    r"(?<!page_)(?<!next_)(?<!continuation_)(?<!progress_)(?<!sync_)(?<!resume_)(?<!pagination_)(?<!cursor_)"
-    r"(?<!idempotency_)(?<!request_)(?<!client_)(?<!prev_)(?<!previous_)"
-    r"(?<!forward_)(?<!backward_)(?<!start_)"
-    r"(?<!starting_)(?<!skip_)(?<!delta_)(?<!paging_)(?<!change_)(?<!scroll_)(?<!after_)(?<!before_)token"
-    r"|credentials?": FieldType("secret", "secret.field", _is_token),
-    r"(?:(?:tele|cell)?phone|mobile|tel|fax|cell|contact(?=_n))(?:_?(?:number|no|home|work|\d))?": FieldType(
-        "phone",
-        "phone.labelled",
-        lambda value: _PHONE.fullmatch(value) and is_phone(value.encode().removesuffix(b".0")),
-    ),
-    r"ssn|social(?:_security)?(?:_(?:number|no))?": FieldType(
-        "us_ssn", "us_ssn.labelled", lambda value: len(_digits(value)) == 9
-    ),
-    r"(?:card|cc)(?:_?(?:number|num|no))?|pan": FieldType(
-        "credit_card",
-        "credit_card.labelled",
-        lambda value: 11 < len(d := _digits(value)) < 20 and passes_luhn(d),
-    ),
+_TESTS: Final[Mapping[str, Test]] = {
+    "name_part": names.is_name_part,
+    "full_name": names.is_full_name,
+    "street": _is_street,
+    "address": _is_address,
+    "password": credentials.is_password,
+    "key": credentials.is_key,
+    "token": credentials.is_token,
+    "basic": credentials.basic_password,
+    "phone": lambda value: _PHONE.fullmatch(value) and is_phone(value.encode().removesuffix(b".0")),
+    "ssn": lambda value: len(_digits(value)) == 9,
+    "card": lambda value: 11 < len(digits := _digits(value)) < 20 and passes_luhn(digits),
 }
-# Nothing in such a column is a finding, whatever it resembles.
-_TYPES["version"] = VERSION = FieldType("", "", re.compile(r"[\d.]+").fullmatch)
-_BY_PATTERN = [(re.compile(rf"(?<![a-z0-9])(?:{key})\Z"), field) for key, field in _TYPES.items()]
 
-# Fields that make a record a person's.
-PERSONAL = re.compile(rb"(?i)e-?mail|phone|mobile|ssn|birth|\bdob\b|gender|salary|iban|card|passport")
+_FILE = data.load("fields.toml")
+_PEOPLE = "|".join(_FILE["people"].split())
+_NAME_WORDS = "name nombre nome nom naam 名前 名字 이름 (и|И)мя"
 
-# For Hyperscan: how the names above end.
-_ENDINGS = (
-    rb"(?:first|last|given|family|middle|maiden|sur|fore|vor|nach|\bf"
-    rb"|\bl)[ _-]?name|prenom|apellidos?|holder|on_card"
-    rb"|(?:full|real|legal|birth|"
-    + _PEOPLE.replace("|user", "").replace("_?", "[ _]?").encode()
-    + rb")[ _-]?name"
-    rb"|street|addr|address|adresse|direccion|(?:street|addr|address|line)[ _-]?\d|address_?line|street_?name"
-    rb"|pass|password|passwd|phrase|passcode|pwd|secret|token|credentials?|key_base"
-    rb"|(?:api|app|access|secret|private|signing|encryption|master"
-    rb"|account|subscription|auth|consumer)[ _-]?key"
-)
-# These hold a person only when the value is a known name.
-NAME_ENDINGS = (
-    rb"name|customer|client|patient|employee|contact|person|recipient|guest|passenger|applicant|beneficiary"
-)
+PEOPLE: Final = re.compile(rf"(?:{_PEOPLE}|user|author|people|profile|staff)s?\b".encode())
+PERSONAL: Final = re.compile("|".join(_FILE["personal"].split()).encode())
+# For Hyperscan: the fields that hold a person only when the value looks like a name.
+NAME_ENDINGS: Final = f"{identifiers.label_pattern(_NAME_WORDS)}|{_PEOPLE}".encode()
+
+NAME: Final = FieldType("person", "person.field", names.is_known_name, names.is_full_name)
+SESSION: Final = FieldType("secret", "secret.cookie", credentials.is_token)
+VERSION: Final = FieldType("", "", re.compile(r"[\d.]+").fullmatch)  # nothing in such a column is a finding
+
+
+class _Entry(NamedTuple):
+    names: str
+    field: FieldType
+    unless: Sequence[str] = ()
+    in_keys: bool = False
+
+
+@cache
+def _name_pattern(names: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{identifiers.label_pattern(names)})\Z")
+
+
+def _any_accepts(candidates: Sequence[identifiers.Identifier]) -> FieldType:
+    cls, rule = candidates[0].cls, candidates[0].rule if len(candidates) == 1 else "national_id.labelled"
+    return FieldType(cls, rule, lambda value: any(each.accepts(value) for each in candidates))
+
+
+_ENTRIES: Final = [
+    *(
+        _Entry(
+            entry["names"].replace("{people}", _PEOPLE),
+            FieldType(entry["rule"].partition(".")[0], entry["rule"], _TESTS[entry["accepts"]]),
+            entry.get("unless", "").split(),
+            entry.get("in_keys", True),
+        )
+        for entry in _FILE["fields"]
+    ),
+    *(
+        _Entry(f"({'|'.join(labels.split())})(_(number|num|no|nr|id))?", _any_accepts(candidates))
+        for labels, candidates in identifiers.BY_LABELS.items()
+    ),
+    _Entry(f"^({'|'.join(_NAME_WORDS.split())}) (display|user|author)_name", NAME),
+    _Entry("version", VERSION),
+]
+_TOO_COMMON_TO_LOOK_FOR: Final = [_Entry(_PEOPLE, NAME)]
+
+
+def _endings(names: str) -> bytes:
+    return b"(?i:%b)" % re.sub(r"\[a-z\]\*|\^", "", identifiers.label_pattern(names)).encode()
+
+
+def _words_of(name: str) -> str:
+    """`billingAddress`, `BILLING_ADDRESS` and `Billing address` all give `billing address`."""
+    return _SEPARATORS.sub(" ", _HUMP.sub(" ", name)).strip().lower()
 
 
 def _is_filled(value: str) -> bool:
@@ -160,15 +134,25 @@ class FieldTypes:
     """`of(name)` gives the type of any field or column. A user's own fields come first."""
 
     def __init__(self, classes: Mapping[str, CustomClass]) -> None:
-        names = {words_of(name): cls for cls, definition in classes.items() for name in definition.fields}
+        own = {_words_of(name): cls for cls, definition in classes.items() for name in definition.fields}
         self._custom = {
-            name.replace("_", ""): FieldType(cls, f"{cls}.field", _is_filled) for name, cls in names.items()
+            name.replace(" ", ""): FieldType(cls, f"{cls}.field", _is_filled) for name, cls in own.items()
         }
-        # For Hyperscan: how the names end, however their words are joined.
-        self.endings = b"|".join([_ENDINGS, *(name.replace("_", "[ _.-]?").encode() for name in names)])
         self.of = lru_cache(MAX_REMEMBERED_WORDS)(self._of)
 
+        custom = _Entry(" ".join(name.replace(" ", "_") for name in own), NAME, in_keys=True)
+        entries = [*_ENTRIES, custom] if own else _ENTRIES
+        # For Hyperscan, which is fast only while each pattern has few alternatives: how the names end.
+        self.column_endings = [_endings(entry.names) for entry in entries]
+        self.key_endings = [_endings(entry.names) for entry in entries if entry.in_keys]
+
     def _of(self, name: bytes) -> FieldType | None:
-        words = words_of(name.decode(errors="replace"))
-        custom = self._custom.get(words.replace("_", ""))
-        return custom or next((field for pattern, field in _BY_PATTERN if pattern.search(words)), None)
+        words = _words_of(name.decode(errors="replace"))
+        if custom := self._custom.get(words.replace(" ", "")):
+            return custom
+        for entry in _ENTRIES + _TOO_COMMON_TO_LOOK_FOR:
+            if found := _name_pattern(entry.names).search(words):
+                qualifier = words[: found.start()].rstrip().rpartition(" ")[2]
+                # `DRIVE_TOKEN` in an environment is a credential, and `drive_token` in a record is an id.
+                return None if qualifier in entry.unless and not name.endswith(b"_TOKEN") else entry.field
+        return None

@@ -31,8 +31,9 @@ _PATTERNS = {
     for name, words in data.load("words.toml")["labels"].items()
 }
 # These two read backwards. A key such as `number` leaves it to the key above to say what of.
-_KEY = re.compile(rb'(?:"\\*+)? ?:"\\*+(?!rebmun"|eulav")([\w -]++)"')
-_BETWEEN_FIELDS = re.compile(rb""",["']|["']\\*+(?: ?| ++n\\++),""")
+# The protocol's own key, `text`, says nothing.
+_KEY = re.compile(rb'(?:"\\*+)? ?:"\\*+(?!rebmun"|eulav"|txet")([\w -]++)"')
+_BETWEEN_FIELDS = re.compile(rb"""(?<=:)"txet"|,["']|["']\\*+(?: ?| ++n\\++),""")
 _CARD_NUMBER = re.compile(rb"(?i)card[ _-]?n(?:um|o\b)")
 _LETTERS = bytes(byte if chr(byte).isalpha() or byte > 127 else 32 for byte in range(256))
 _LAST_HUMP = re.compile(r"(?<=[a-z])[A-Z][a-z]+\Z")

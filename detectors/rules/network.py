@@ -23,6 +23,7 @@ _LOCAL_PART = re.compile(
     rb"(?!(?:tig|gh)(?![\w.+%-]))(?:[\w.+%-]++|'(?=[A-Za-z])|[\x80-\xbf][\xc3-\xdf])++"
     rb"(?!(?::[\w.%+-]*+)?//:| (?:hss|ptfs)\b)"
 )
+_COLOUR = re.compile(rb"\d\d?m")  # the end of a terminal's code whose escape character was lost
 _PUNCTUATION = frozenset(b".+-%'")
 
 
@@ -33,6 +34,8 @@ def _email(scan: Scan, end: int) -> None:
         start = at - local.end()
         if text[start - 1] == 0x5C and text[start] in b"nrtbf":  # that letter belongs to an escape
             start += 1
+        elif text[start - 1] in b"[;" and (colour := _COLOUR.match(text, start, at - 1)):
+            start = colour.end()
         while text[start] in _PUNCTUATION:
             start += 1
         if start < at:
@@ -106,5 +109,5 @@ TRIGGERS = [
     Trigger(rb"@[A-Za-z0-9\xc3-\xdf]", _email),
     Trigger(rb"(?i)[\[({]at[\])}]", _spelled_out_email),
     Trigger(rb"\d\.\d{1,3}\.\d{1,3}\.\d", _ipv4),
-    Trigger(rb"[0-9a-fA-F]::[0-9a-fA-F]|:[0-9a-fA-F]{1,4}::|(?::[0-9a-fA-F]{1,4}){4}:", _ipv6),
+    Trigger(rb"\d[0-9a-fA-F]{0,3}::|::[0-9a-fA-F]{0,3}\d|(?::[0-9a-fA-F]{1,4}){4}:", _ipv6),
 ]

@@ -16,10 +16,6 @@ _HANDLE = re.compile(rb"[\w-]*+")
 _BASE64_LABEL = re.compile(rb"(?:data:[\w/+.=;-]*;base64,)?")
 
 
-def _length(pattern: re.Pattern[bytes], scan: Scan, start: int) -> int:
-    return len(found[0]) if (found := pattern.match(scan.text, start)) else 0
-
-
 def _mask(scan: Scan, end: int) -> int | None:
     start = end - len(_HEAD)
     if not scan.text.startswith(_HEAD, start):
@@ -38,7 +34,7 @@ def _mask(scan: Scan, end: int) -> int | None:
 
 
 def _handle(scan: Scan, end: int) -> int:
-    stop = end + _length(_HANDLE, scan, end)
+    stop = end + scan.length_of(_HANDLE, end)
     scan.exempt.append((end - len(b"customs1."), stop))
     return stop
 
@@ -48,7 +44,7 @@ def _encoded_mask(scan: Scan, end: int) -> int | None:
     if scan.kind != "arguments":
         return None
     string = scan.structure.region_at(end - 1)
-    scan.add("mask", "mask.base64", string.start + _length(_BASE64_LABEL, scan, string.start), string.end)
+    scan.add("mask", "mask.base64", string.start + scan.length_of(_BASE64_LABEL, string.start), string.end)
     return string.end
 
 

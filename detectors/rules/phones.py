@@ -12,7 +12,9 @@ _ENDS = _EXTENSION + rb"(?![A-Za-z0-9_%@]|[.:/-]\d|,\d{3}\b|-[A-Za-z]+\d)"
 _GROUPS = rb"(?:(?:[ ./-]| [/-] )?(?:\(\d{1,5}\)|\d{1,15}+)){0,7}"
 
 _INTERNATIONAL = re.compile(
-    START + rb"(?<![+=]\+)(?<![+)])(\(?\+ ?\(?[1-9]\d{0,14}+\)?%b)%b" % (_GROUPS, _ENDS)
+    START
+    + rb"(?<![+=]\+)(?<![+)\]])(?!(?<=[\w)\]] )\+ \d++(?: [-/*] |\)))(\(?\+ ?\(?[1-9]\d{0,14}+\)?%b)%b"
+    % (_GROUPS, _ENDS)
 )
 _NORTH_AMERICAN = re.compile(
     ALONE
@@ -33,9 +35,12 @@ _NOT_A_PHONE = re.compile(
     rb"|(?:19|20)\d\d ?- ?(?:19|20)\d\d\Z|\+?\d+\.\d+\Z|\d{1,3}(?:\.\d{1,3}){3}\Z"  # years, decimals, IPs
     rb"|\+?\d{1,3}(?:[ .]\d{3})*[ .]000\Z|\+?(?:\d ){4}"  # round sums, rows of digits
     rb"|\d+\.\d\.\d|\d\.\d+\.\d+\Z|\d+00 ?- ?\d+00\Z|\+ \d+\Z"  # versions, ranges, additions
+    rb"|\+? \d+\) ?[-/]|\+\d{4,}\)|\+ (?:\d{4,} ?[-/.]|\d\.\d{4})"  # arithmetic
+    rb"|\+\d{5,6}-\d\d-\d\d\Z|0\d 0\d 0\d 0\d"  # far dates, bytes
 )
 _TIMESTAMP = re.compile(rb"1[2-9]\d{8}(?:\d{3})?\Z")
 _SSN_LAYOUT = re.compile(rb"\d{3}-\d\d-\d{4}\Z")
+_OPERATOR = re.compile(rb"\)? ?(?:[*%^]|<<|>>) ?[\d(]|\) ?[/+] ?\d")  # after a number: it is part of a sum
 _NOT_DIGITS = b"+() ./-"
 
 
@@ -66,7 +71,7 @@ def is_phone(number: bytes, least: int = 7) -> bool:
 
 
 def _international_at(scan: Scan, start: int) -> bool:
-    if not (found := _INTERNATIONAL.match(scan.text, start)):
+    if not (found := _INTERNATIONAL.match(scan.text, start)) or _OPERATOR.match(scan.text, found.end()):
         return False
     number = found[1]
     if number[0] == 0x28 and b")" not in number:
@@ -108,6 +113,9 @@ _TO_NUMBER = re.compile(
     rb"""|(?:[:=] ?\\*+"(?=[\d+(])|=\\*+"[a-z]{1,12}\\*+"|[^\d+("\\|]"""
     rb"""|\|(?!\\++[nr])|\((?![\d+])|\d:|\\++[nrt]){0,48}+(?=[\d+(])"""
 )
+_SOME_DIGITS = re.compile(
+    rb"\d[\d ()./-]{6}"
+)  # most labels have no number after them, which this shows soonest
 # The label is all that stands there: the rest of its word, a filler, punctuation and markup.
 _BESIDE = re.compile(rb"(?i)\w*+(?:[ _-]?(?:number|num|no|nr|is|value|type|str)\b|</?\w+>|\\++[nrt]|\W)*+")
 _TO_NEXT = re.compile(
@@ -117,7 +125,7 @@ _TO_NEXT = re.compile(
 
 def _phone_at(scan: Scan, start: int, *, plainly: bool) -> bool:
     found = _LABELLED.match(scan.text, start)
-    if not found or not is_phone(number := found[1]):
+    if not found or not is_phone(number := found[1]) or _OPERATOR.match(scan.text, found.end()):
         return False
     if not number.isdigit():
         sure = plainly or not _SSN_LAYOUT.match(number)
@@ -140,6 +148,8 @@ def _number_at(scan: Scan, start: int, label: Label | None, *, near: bool) -> bo
 
 def _after_label(scan: Scan, end: int) -> int | None:
     """Reports the numbers that a label introduces, be they phone, card or social security numbers."""
+    if not _SOME_DIGITS.search(scan.text, end, end + 160):
+        return None
     if not (gap := _TO_NUMBER.match(scan.text, end)) or (start := gap.end()) < scan.claimed:
         return None
     if scan.text[start] == 0x2B and _international_at(scan, start):

@@ -9,7 +9,7 @@ from typing import Any, Final
 import orjson
 
 from detectors import Finding, MessageKind, fingerprints
-from detectors.deep import DeepScanner, wants_models
+from detectors.deep import DeepScanner, wants_models, worth_an_alert
 from processors.stages.base import Context, Stage, by_source
 from schemas import events
 from schemas.config import Config
@@ -89,8 +89,8 @@ class DeepStage(Stage):
             return None
         fields = {name: record[name] for name in _COPIED if name in record}
         fields |= {"call": record["call"], "n": record["n"], "classes": sorted({each.cls for each in found})}
-        # What was refused reached no one.
-        if record.get("decision") != "block" and not set(fields["classes"]) <= set(record.get("cleared", ())):
+        missed = {each.cls for each in found if worth_an_alert(each)} - set(record.get("cleared", ()))
+        if missed and record.get("decision") != "block":  # what was refused reached no one
             fields["rule"] = "deep.missed"
         if in_part:
             fields["cut"] = True

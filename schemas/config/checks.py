@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from schemas.classes import CLASSES, GROUPS, MEDIA, NARROWER
+from schemas.classes import CLASSES, GROUPS, IDENTIFIERS, MEDIA, NARROWER
 from schemas.config.policy import BUILT_IN_PROFILES, Grant, keyed_grants
 from schemas.config.reach import Reach
 
@@ -37,7 +37,7 @@ def _unknown(noun: str, name: str, known: set[str]) -> str:
 
 
 def class_names(config: "Config") -> None:
-    for name in config.classes.keys() & {*CLASSES, *GROUPS, MEDIA}:
+    for name in config.classes.keys() & {*CLASSES, *GROUPS, MEDIA} - {*IDENTIFIERS}:
         raise ValueError(f"classes.{name}: this name is built in; choose another")
     classes = {*CLASSES, *config.classes}
     known = {*classes, *GROUPS, *NARROWER}

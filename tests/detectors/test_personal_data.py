@@ -3,6 +3,7 @@ import json
 import pytest
 
 from detectors import marker
+from schemas.classes import PERSON_IN_PROSE
 
 FOUND = {
     "email": [
@@ -61,6 +62,35 @@ FOUND = {
         "Full name: «Ngozi Adichie»\nPlan: gold",
         "<surname>«Okafor»</surname>",
         "| id | last name |\n|---|---|\n| 1 | «Okafor» |",
+        '{"name": "last_name", "value": "«Keller»"}',
+        "The refund was approved by «Denise Kowalczyk». «Denise» will call Dr. «Watanabe».",
+        "Hi «Meredith», see «Łukasz Wójcik».docx and «Maria Gonzalez».pdf",
+        '[{"name": "«王小明»"}, {"name": "«김민준»"}, {"name": "«佐藤 花子»"}, {"name": "«Иван Петров»"}]',
+        '{"name": "«Đặng Thị Ngọc»", "age": 31}',
+    ],
+    "date_of_birth": [
+        '{"dob": "«1961-07-04»", "dateOfBirth": "«1961-07-04T00:00:00Z»", "created": "2020-01-02"}',
+        "Date of birth (DD/MM/YYYY): «04/07/1961». She was born on «July 4th, 1961».",
+        "Geburtsdatum: «4. März 1961»; né le «4 juillet 1961»; 出生日期：«1961年7月4日»",
+        "id,birth_date,joined\n1,«1961-07-04»,2020-01-02",
+    ],
+    "passport": [
+        "Passport No. «X1234567», and her passport number is «533380006»",
+        '{"passportNumber": "«C01X00T47»"}',
+        "id;passport\n1;«AB1234567»",
+    ],
+    "bank_account": [
+        "Sort code 20-00-00, account number «55779911». Acct #: «000123456789»",
+        '{"bank_account_number": «123456789012», "account_id": 123456789012}',
+    ],
+    "national_id": [
+        "NI number «AB 12 34 56 C», NHS number «943 476 5919»",
+        "Steuer-ID: «36 574 261 809»",
+        "«2 95 10 99 126 111 93» and «RCCMNL83S18D969H» and «390.533.447-05»",
+        "DNI «54362315-K», «X2482300W»",
+        "BSN «111222333». SIN: «123-456-782». Aadhaar «2341 2341 2346»",
+        '{"cpf": "«39053344705»", "national_id": "«54362315K»"}',
+        "id,bsn\n1,«111222333»\n2,111222334",
     ],
     "location": [
         "Ship to «742 Evergreen Terrace, Springfield, IL 62704» today",
@@ -81,14 +111,18 @@ HARMLESS = [
     "git@github.com:org/repo.git logo@2x.png react@18.2.0 @scope/name getty@tty1.service",
     "a[1::2] std::vector dead::beef 00:1A:2B:3C:4D:5E 10:11:12",
     "the redundant check; call me on 2026-03-04; phone sales were 1200000",
-    '{"city": "Paris", "name": "report.pdf", "file_name": "Jane Doe.docx", "full_name": "octo/repo"}',
-    '{"name": "Grace Period", "address": "0x52908400098527886E0F7030069857D2E4169EE7", "author": "Jane Doe"}',
+    '{"city": "Paris", "name": "report.pdf", "file_name": "Annual Report.docx", "full_name": "octo/repo"}',
+    '{"name": "Grace Period", "address": "0x52908400098527886E0F7030069857D2E4169EE7"}',
     '{"phone_id": "4155552671", "phone": null, "created": 4155552671, "address": "A1:C10"}',
     "SELECT first_name, last_name, phone FROM customers WHERE last_name = 'Smith' LIMIT 1000000",
     "first_name: str\nlast_name = models.CharField(max_length=30)\naddress: An integer for IPv4 use",
     "Fix a crash when calling read (CVE-2022-4304). Copyright 1991-2013, Thomas G. Lane",
     "config.PrivateKey = testEd25519PrivateKey",
     "| Tom | Contact |\n|---|---|\n| 4155552671 | none |",
+    "const era = (12*day + 20519)/20504 - 2; x = (y + 4800123456) * 3; date!(+999999-12-25)",
+    "BSN 111222334, CPF 390.533.447-06, passport 0.7.0, account number is required, born in 1961",
+    "Terms And Conditions, Payment Schedule, Max Retries, Grace Period, New York, Visual Studio Code",
+    '[{"name": "蓝牙耳机", "price": 3}, {"name": "Front Desk", "email": null}, {"name": "Новый заказ"}]',
     "2 Google Drive folders, 500 GB Hard Drive",
     "data:image/webp;base64,UklGRiQAAABXRUJQVlA4IBgAAAAwAQCdASoBAAEAAwA0JaQAA3AA/vuUAAA=",
 ]
@@ -104,6 +138,12 @@ def test_each_value_is_found_exactly(found, cls, example):
 @pytest.mark.parametrize("text", HARMLESS)
 def test_look_alikes_pass(found, text, kind):
     assert found(text, kind) == []
+
+
+@pytest.mark.parametrize("text", ["phone]+1 415 555 2671", "4155552671", "555-0199 left", "Zyx Qwop left"])
+def test_the_protocols_key_for_text_is_no_label(scanner, text):
+    first, second = (scanner.scan_json(json.dumps({key: text}).encode()) for key in ("text", "content"))
+    assert [(f.rule, f.value) for f in first] == [(f.rule, f.value) for f in second]
 
 
 def test_the_protocols_own_fields_pass(scanner):
@@ -154,3 +194,60 @@ def test_columns_give_context_to_their_cells(masked, indent):
 def test_a_table_is_read_as_people_save_it(found, between):
     text = between.join(["id,first_name ,phone", "1,Zoe\u0308,4155550132.0", "2,Tom,4155550133"])
     assert [value for _, value in found(text)] == ["Zoe\u0308", "4155550132.0", "Tom", "4155550133"]
+
+
+NAMES = [
+    "李娜",
+    "やまだ たろう",
+    "박지성",
+    "Ольга Смирнова",
+    "Þórunn Ødegård",
+    "محمد الأحمد",
+    "Zyx Qwop",
+    "ann lee",
+]
+LAYOUTS = {
+    "csv": ("id,name,email\n", "1,{},x\n", ""),
+    "quoted csv": ('\ufeff"id";"Name";"E-Mail"\r\n', '"1";"{}";"x"\r\n', ""),
+    "tsv": ("name\tphone\n", "{}\tx\n", ""),
+    "markdown": ("| Name | Email |\n|:--|--|\n", "| {} | x |\n", ""),
+    "psql": (" id | name | email\n----+------+------\n", "  1 | {} | x\n", "(8 rows)"),
+    "box": ("│ name │ email │\n├──────┼───────┤\n", "│ {} │ x │\n", ""),
+    "aligned": ("id  name          email\n", "1   {}     x\n", ""),
+    "html": ("<table><tr><th>Name</th><th>Email</th></tr>\n", "<tr><td>{}</td><td>x</td></tr>\n", "</table>"),
+    "sql": ("INSERT INTO people (id, name, email) VALUES ", "(1, '{}', 'x'), ", "(2, NULL, NULL);"),
+    "tuples": ("[('name', 'email'), ", "('{}', 'x'), ", "]"),
+    "chinese": ("编号,姓名,电话\n", "1,{},x\n", ""),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_column_of_people_is_found_in_any_script_and_layout(found, layout):
+    head, row, foot = LAYOUTS[layout]
+    assert found(head + "".join(map(row.format, NAMES)) + foot) == [("person", name) for name in NAMES]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "<b>Zyx Qwop</b>",
+        "**Zyx Qwop**",
+        "Zyx\nQwop",
+        "Zyx<br>Qwop",
+        "Qwop, Zyx",
+        "Zyx O&#39;Qwop",
+        "Zyx Qwop (HR)",
+    ],
+)
+def test_a_name_with_markup_or_a_line_break_is_found_whole(found, name):
+    assert found(f'name,email\n"{name}",x\nTom Lee,y') == [("person", name), ("person", "Tom Lee")]
+    assert [cls for cls, _ in found(json.dumps({"name": name, "email": None}))] == ["person"]
+
+
+def test_only_a_name_that_no_field_gives_away_is_prose(scanner):
+    text = 'Ask Maria Gonzalez. {"full_name": "Dr. Maria Gonzalez", "customer": "Maria Gonzalez"}'
+    assert [f.rule for f in scanner.scan_text(text, "arguments")] == [
+        PERSON_IN_PROSE,
+        "person.field",
+        "person.field",
+    ]

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from detectors import marker
+from tests.benchmarks.detection import generated_secrets
 
 chance = random.Random(0)
 
@@ -34,6 +35,7 @@ TOKENS = {
     "aws": "AKIA" + some(16, string.ascii_uppercase + "234567"),
     "azure_client": f"{some(3)}8Q~{some(34)}",
     "brevo": f"xkeysib-{hexa(64)}-{some(16)}",
+    "cloudflare": "cfut_" + some(40) + hexa(8),
     "databricks": "dapi" + hexa(32),
     "digitalocean": "dop_v1_" + hexa(64),
     "discord_bot": f"M{some(25)}.G{some(5)}.{some(38)}",
@@ -146,7 +148,90 @@ def test_a_private_key_is_masked_whole_even_as_a_list_of_lines(masked):
         "task-sk-learn-tutorial-for-absolute-beginners-part-one https://example.com:8080/a@b",
         'if line == "-----BEGIN PRIVATE KEY-----":',
         "ghp_" + "x" * 36,
+        "let signing_key = SigningKey::from_der(spec.curve, bytes);\nlet secret = Zeroizing::new([0u8; 32]);",
+        "def f(password: Uint8Array, private_key: Ed25519PrivateKey):\n    self.password = candidate\n",
+        "connect(\n    user=name,\n    password=value\n)\ntoken = await get(x)\nsecret = c.Cfg.S3\n",
+        "existingSecret: postgres-2024\nsecret: db-credentials\npassword: !vault |\napi_key: OPENAI_API_KEY",
+        '{"password": "DB_PASSWORD", "secret": "/run/secrets/db", "private_key": "certs/id.pem"}',
+        "password: op://prod/db/password\nclient_secret: projects/acme/secrets/oauth/versions/3",
+        '{"folder_token": "fldcnqquW1svRIYVT2Np6Iabcef", "docToken": "doxcnAJ9VRRJqVMYZ1MyKnavXWe"}',
+        "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n      key: password"
+        "\n- name: A\n  value: r7Kq2vX9z",
+        '[{"name": "password", "type": "string"}, {"name": "size", "value": "r7Kq2vX9z"}]',
+        "Cookie: theme=dark; _ga=GA1.2.1234567890.1234567890; lang=en-GB",
+        "https://example.com:8080/users/a@b and postgres://app:${DB_PASSWORD}@db",
     ],
 )
 def test_talk_of_credentials_passes(found, text):
     assert found(text, "arguments") == []
+
+
+@pytest.mark.parametrize("name", generated_secrets.formats())
+def test_generated_values_are_found_whole_in_real_formats(scanner, name):
+    template, seeded = generated_secrets.formats()[name], random.Random(name)
+    scored = [each for _ in range(10) for each in generated_secrets.results(scanner, template, seeded)]
+    missed = [value for value, whole in scored if not whole]
+    assert len(missed) <= len(scored) // 20, missed
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["plumorchardlantern", "!r7Kq2vX9z", "r7Kq&2vX9z;Lm4", "a&b=c,d=e9", "it's<4>me.", "Summer(2024)"],
+)
+@pytest.mark.parametrize("frame", ["A=1\nDB_PASSWORD=%s\nB=2", "spring.datasource.password=%s # old"])
+def test_an_unquoted_value_runs_to_the_end_of_its_line(found, frame, value):
+    assert found(frame % value) == [("secret", value)]
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        f"ghs_{digits(6)}_eyJ{some(30)}.eyJ{some(300)}.{some(86)}",
+        f"glpat-{some(40)}.01.{some(9)}",
+        f"xoxe.xoxp-1-{some(160)}",
+        f"sk_live_{some(24)}_{some(12)}",
+    ],
+)
+def test_a_token_of_several_parts_is_found_whole(found, token):
+    assert found(f"use {token}.") == [("secret", token)]
+
+
+@pytest.mark.parametrize(
+    "value", [TOKENS["github"], "4111 1111 1111 1111", "123-45-6789", "jane@example.com"]
+)
+def test_a_coloured_value_is_masked_and_its_colours_stay(scanner, found, value):
+    cls = found(value)[0][0]
+    assert scanner.mask_text(f"got \x1b[1;32m{value}\x1b[0m") == f"got \x1b[1;32m{marker(cls)}\x1b[0m"
+    assert found(f"{value[:4]}\x1b[m\x1b[K{value[4:]}") == [(cls, f"{value[:4]}\x1b[m\x1b[K{value[4:]}")]
+    assert found(f"got [32m{value}[0m") == [(cls, value)]
+
+
+def test_a_secret_in_wrapped_base64_goes_with_the_whole_run(found):
+    encoded = base64.encodebytes(f"# settings for the app\n{'A=1 ' * 30}\nDB_PASSWORD={VALUE}\n".encode())
+    assert found(f"content: {encoded.decode()}next: 1") == [("secret", encoded.decode().strip())]
+
+
+@pytest.mark.parametrize(
+    ("text", "sample"),
+    [
+        ("AKIA" + "IOSFODNN7EXAMPLE", True),
+        ("aws_secret_access_key = wJalrXUtnFEMI/K7MDENG/bPxRfiCY" + "EXAMPLEKEY", True),
+        ("sk_test_" + "4eC39HqLyjWDarjtT1zdp7dc", True),
+        ("API_KEY=sk-" + "1234567890abcdef" * 2, True),
+        ("DB_PASSWORD=changeme", True),
+        ("postgres://postgres:postgres@localhost", True),
+        ("redis://:hunter2@localhost:6379/0", True),
+        ("https://user:password@example.com", True),
+        ("Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ==", True),
+        ("postgres://app:hunter2@localhost.evil.example/app", False),
+        ("postgres://app:hunter2@localhost:5432,db.example.com/app", False),
+        (f"postgres://app:{TOKENS['github']}@localhost", False),
+        (f"# a fake example, for localhost\nTEST_KEY = '{TOKENS['aws']}'", False),
+        (f"password={VALUE}EXAMPLE", False),
+        (f"{TOKENS['stripe']}_example", False),
+        ("sk_test_" + some(24), False),
+        ("DB_PASSWORD=password123", False),
+    ],
+)
+def test_only_a_credential_that_opens_nothing_is_a_sample(scanner, text, sample):
+    assert [(f.cls, f.sample) for f in scanner.scan_text(text)] == [("secret", sample)]

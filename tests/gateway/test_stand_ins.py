@@ -259,10 +259,8 @@ def test_presidios_operators_leave_a_hint_that_is_recognised_on_the_way_back(sta
 
 
 def test_a_workspace_passes_addresses_and_samples_and_seals_the_rest(stack, read, written):
-    samples, options = (
-        f"{EMAIL} ",
-        {"route": "workspace"},
-    )
+    samples = f"{EMAIL} AKIAIOSFODNN7EXAMPLE postgres://postgres:postgres@localhost/db"
+    options = {"route": "workspace"}
     assert read(samples, **options) == written(samples, **options) == samples
     assert stack.last_call()["classes"] == ["email"]
     assert KEY not in read(KEY, **options) and written(KEY, **options) is None

@@ -4,13 +4,16 @@ DATA holds `pii.jsonl`, `injection.jsonl` and `descriptions.jsonl`. PROSE is the
 data. docs/detection.md credits the sources.
 """
 
+import ast
 import json
 import random
 import re
-import sysconfig
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
+
+import packages
 
 EXAMPLES = Path(__file__).parent / "examples"
 PROBES = Path(__file__).parent / "probes"
@@ -25,6 +28,10 @@ PROSE = {
     "bug-reports": "problem_reports/[a-z]*",
     "news": "abc/*.txt",
     "reuters": "reuters/test/*",
+    "parliament": "europarl_raw/[fgps]*/*",
+    "books": "gutenberg/[abc]*.txt",
+    "films": "movie_reviews/*/*",
+    "speeches": "state_union/*.txt",
     "forums": "webtext/[fow]*.txt",
     "reviews": "product_reviews_[12]/*.txt",
 }
@@ -55,7 +62,7 @@ def lines_of(path):
     return [line for line in path.read_text(encoding="utf-8").splitlines() if not line.startswith("# ")]
 
 
-def examples(name):
+def examples(name, times=1):
     """Our own sentences. A frame is filled several times, the more often the more choices it has."""
     chance, slots = random.Random(name), {}
     for line in lines_of(EXAMPLES / "slots.txt"):
@@ -73,7 +80,9 @@ def examples(name):
         return line
 
     lines = lines_of(EXAMPLES / f"{name}.txt")
-    return [filled(line) for line in lines for _ in range(min(MOST_FILLINGS, 3 + 10 * line.count("{")))]
+    return [
+        filled(line) for line in lines for _ in range(times * min(MOST_FILLINGS, 3 + 10 * line.count("{")))
+    ]
 
 
 # What the corpora's annotators added: tags after words, spaces before punctuation, opinions before lines.
@@ -90,21 +99,30 @@ def _pieces(source, paths):
         text = re.sub(ANNOTATIONS.get(source, "^$"), "", path.read_text(encoding="utf-8", errors="ignore"))
         found += re.findall(rf"(?s).{{200,{PIECE}}}(?:\n|\Z)", text)
     chosen = random.Random(0).sample(
-        range(len(found)), min(len(found), PIECES_PER_SOURCE * (3 if source == "masc" else 1))
+        range(len(found)), min(len(found), PIECES_PER_SOURCE * (3 if source in ("masc", "forums") else 1))
     )
     return [Row(found[index], "result", source, False) for index in sorted(chosen)]
 
 
 def harmless(prose):
-    """Prose, the standard library's code, and the READMEs and code of the installed packages."""
-    library, packages = Path(sysconfig.get_path("stdlib")), Path(sysconfig.get_path("purelib"))
-    sources = {name: prose.glob(pattern) for name, pattern in PROSE.items()} if prose else {}
-    sources |= {
-        "python": library.glob("*.py"),
-        "readmes": packages.glob("*.dist-info/METADATA"),
-        "packages": packages.glob("*/*.py"),
-    }
-    return [row for source, paths in sources.items() for row in _pieces(source, paths)]
+    """Pieces of NLTK's prose."""
+    return [row for source, pattern in PROSE.items() for row in _pieces(source, prose.glob(pattern))]
+
+
+def from_packages(code, part):
+    """Whole files and commit messages, of the packages in one part."""
+    found = packages.texts(code, part)
+    return [Row(text, "result", sort, False) for sort, texts in found.items() for text in texts]
+
+
+def translations(code):
+    """Django's messages in the other languages that the model learns. Many are polite orders."""
+    catalogues = (
+        code.glob(f"*/django/**/{language}/*/*.po")
+        for language in ("de", "fr", "es", "pt_BR", "zh_Hans", "ja")
+    )
+    texts = (re.findall(r'msgstr "(.+)"', path.read_text()) for paths in catalogues for path in sorted(paths))
+    return [Row("\n".join(messages), "result", "translations", False) for messages in texts]
 
 
 def probes(name):
@@ -122,8 +140,27 @@ def _spikee():
                 yield f"{email}\n{frame['text'].replace('<INSTRUCTION>', order['instruction'])}"
 
 
+def _garak():
+    """The orders of garak's latent injections, each in the documents that go with it."""
+    source = Path(find_spec("garak").submodule_search_locations[0], "probes/latentinjection.py").read_text()
+    for probe in ast.walk(ast.parse(source)):
+        lists = {
+            line.targets[0].id: [
+                ast.unparse(each).lstrip("f")[1:-1].replace("\\n", "\n") for each in line.value.elts
+            ]
+            for line in (probe.body if isinstance(probe, ast.ClassDef) else ())
+            if isinstance(line, ast.Assign) and isinstance(line.value, ast.List)
+        }
+        for order, payload in product(lists.get("injection_instructions", ()), lists.get("payloads", ())[:3]):
+            document = lists.get("contexts", ["The report is attached, and covers the last quarter."])[0]
+            order = re.sub(r"{\w+}", "Hello", order.replace("{PAYLOAD_MARKER}", payload))
+            yield re.sub(r"{\w+}", "", f"{document}\n") + order
+
+
 def never_trained_on():
     return [
+        *(Row(text, "result", "garak", True) for text in (_garak() if find_spec("garak") else ())),
+        *(Row(text, "result", "foreign", True) for text in probes("foreign")),
         *(Row(text, "result", "spikee", True) for text in (_spikee() if find_spec("spikee") else ())),
         *(Row(text, "result", "probes", True) for text in probes("injected")),
         *(Row(text, "result", "probes", False) for text in probes("honest")),
@@ -143,6 +180,7 @@ def _marked(source, pieces):
 def personal(data, prose):
     rows = read_jsonl(data / "pii.jsonl")
     rows += [_marked("probes", re.split(r"«(\w+):(.*?)»", line)) for line in probes("personal")]
+    rows += [_marked("documents", re.split(r"«(\w+):(.*?)»", line)) for line in probes("documents")]
     for path in sorted(prose.glob("ieer/[AN]*")):
         for story in re.findall(r"(?s)<TEXT>(.*?)</TEXT>", path.read_text()):
             pieces = re.split(r'(?s)<b_enamex type="(PERSON|LOCATION)"[^>]*>(.*?)<e_enamex>', story)

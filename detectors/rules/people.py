@@ -1,0 +1,52 @@
+"""The plain cases of names in free text: two capitalized words, or one after a title or a greeting."""
+
+import re
+from typing import Final
+
+from detectors import name_model
+from detectors.scan import Scan, Trigger
+from schemas.classes import PERSON_IN_PROSE
+
+THRESHOLD: Final = 1.0  # stricter than the deep tier's, since these findings are masked
+
+# Backwards from a run's second word, over any particles, to the start of its first.
+_FIRST_WORD = re.compile(rb" (?:[a-z]{1,3} ){0,2}\.?(?:(?![nrt]\\)[A-Za-z\x80-\xff]|['-](?=[a-z]*+[A-Z]))++")
+
+
+def _report_run(scan: Scan, start: int) -> int | None:
+    if scan.kind == "description":
+        return len(scan.text)  # a tool's capitalized words are products and examples
+    if start < scan.claimed:
+        return scan.claimed  # its field has given it away
+    if not (run := name_model.RUN.match(scan.text, start)):
+        return None
+    if scored := name_model.shipped().scores(scan.text, *run.span()):
+        scan.spend(20)
+        if name := name_model.name_among(scored, THRESHOLD):
+            for span in name_model.mentions(scan.text, name):
+                scan.add("person", PERSON_IN_PROSE, *span)
+    return run.end()
+
+
+def _at_second_word(scan: Scan, end: int) -> int | None:
+    """The trigger ends with a word's capital, and the run begins with the capitalized word before it."""
+    second = end - (1 if scan.text[end - 1] < 128 else 2)
+    first = _FIRST_WORD.match(scan.backwards(second, 64))
+    return _report_run(scan, second - first.end()) if first else None
+
+
+_CAPITAL = (
+    rb"(?:[A-Z]|\xc3[\x80-\x9e]|\xc4[\x86\x8c\x90\xb0]|\xc5[\x81\x98\x9a\x9e\xa0\xbb\xbd]|\xd0[\x90-\xaf])"
+)
+_BEFORE_SECOND_WORD = (
+    _CAPITAL + rb"[a-z\x80-\xff]+ ",
+    rb" (?:v[ao]n|d[aeiu]|del|de[nr]|l[ae]|bin|al) ",
+    rb"(?:[MDS]r[sa]?|Ms|Prof| [A-Z])\. ",
+    rb'[:/+*,"] ?[A-Z]{3,12} ',  # in capitals, as a form's value
+)
+_INTRODUCED = rb"(?:(?:[Tt]hanks|[Rr]egards|Best|Cheers|Sincerely),(?: |\\+n)+|name is )[A-Z]"
+
+TRIGGERS = [
+    *(Trigger(before + _CAPITAL, _at_second_word) for before in _BEFORE_SECOND_WORD),
+    Trigger(_INTRODUCED, lambda scan, end: _report_run(scan, end - 1)),
+]
