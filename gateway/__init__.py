@@ -6,6 +6,7 @@ Start at `relay.py`, which takes one call through the six decisions and does all
     exchange/    the decisions themselves, as functions from one value to the next, with no I/O
     upstream/    reaches a server: transports and credentials
     connections/ each person's own account at a server
+    approvals/   holds calls for a person, and contains agents
     pages/       where people connect accounts and decide on calls
     catalogue/   tool definitions, and which of them agents get
     audit/       numbers and writes the events

@@ -100,7 +100,12 @@ async def running(
         with suppress(Unrecordable):
             await gateway.activate(registry.in_force)
         upkeep = asyncio.create_task(
-            run_together(gateway.keep_up(), registry.shared.watch(), registry.rates.give_back())
+            run_together(
+                gateway.keep_up(),
+                registry.shared.watch(),
+                registry.rates.give_back(),
+                registry.memory.watch(lambda: registry.in_force.snapshot.holds.contains_someone),
+            )
         )
         runner = web.ServerRunner(gateway.listener)
         tls = server_context(config.tls) if config.tls else None

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from gateway.approvals.memory import Memory
+from gateway.approvals.requests import Requests
 from gateway.audit.recorder import Recorder
 from gateway.audit.strangers import Strangers
 from gateway.budget import Budget, OpenCalls
@@ -51,6 +53,11 @@ class InForce:
     deep: DeepScan | None
     kept: Mapping[str, tuple[object, Any]]  # each live thing by name, with the settings that it was made from
     shared: Shared
+    memory: Memory
+
+    @cached_property
+    def requests(self) -> Requests:
+        return Requests(self.snapshot.config, self.shared, self.recorder)
 
     @cached_property
     def connections(self) -> Connections:
@@ -61,6 +68,7 @@ class Registry:
     def __init__(self, config: Config, keys: Keys, control: ControlState, log: Log, clock: Clock) -> None:
         self.control, self.clock = control, clock
         self.shared = Shared(State(config, clock), lambda: self.in_force.snapshot.sealer, clock)
+        self.memory = Memory(self.shared)
         self.rates = RateLimiter(clock, self.shared if config.workers > 1 or config.state else None)
         self.strangers = Strangers(config.workers, clock)
         self.open_calls: OpenCalls[Relay] = OpenCalls()  # those with a verified token
@@ -110,7 +118,16 @@ class Registry:
         deep = keep("deep", config.deep, partial(_deep_scan, config)) if waits_for_deep else None
         verifier = verifier_of(config, self._keys, self.clock, previous.verifier if previous else None)
         return InForce(
-            snapshot, Site(config, signer), recorder, verifier, servers, catalogues, deep, kept, self.shared
+            snapshot,
+            Site(config, signer),
+            recorder,
+            verifier,
+            servers,
+            catalogues,
+            deep,
+            kept,
+            self.shared,
+            self.memory,
         )
 
     def install(self, ready: InForce) -> None:

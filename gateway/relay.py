@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 from msgspec import structs
 
 from gateway import links, threads
+from gateway.approvals.guard import Guard
 from gateway.audit.call import CallRecord
 from gateway.budget import Hold
 from gateway.catalogue.definitions import NO_TOOL, Definition, KnownTool
@@ -87,6 +88,7 @@ class Relay:
         self._rounds = 0  # that its client has waited for a person
         self._call: Authorized | None = None
         self._cleared: Cleared | None = None
+        self._guard: Guard | None = None
         self._headers: dict[str, str] = {}  # of the server's reply, as the caller gets them
 
     @property
@@ -160,6 +162,8 @@ class Relay:
         server = self._in_force.servers[route.name]
         credential = await server.credentials.issue(caller.token)
         record.secrets.append(credential.secret)
+        if route.may_link or self._in_force.snapshot.holds.contains_someone:
+            self._guard = await Guard.admitting(self._in_force, cleared, record)
 
         record.step = "audit"
         record.note_request(request.message, request.headers, self._tool, tool.pinned is not None)
@@ -219,7 +223,9 @@ class Relay:
             await self._registry.rates.admit(
                 call.permit.rate_limits, principal, opened.tool or message.target
             )
-        if message.method == "initialize" and route.may_link:
+        if message.method == "initialize" and (
+            route.may_link or self._in_force.snapshot.holds.is_contained(principal)
+        ):
             await links.note_greeting(self._registry.shared, principal, message)
         return call
 
@@ -276,6 +282,8 @@ class Relay:
         while frame := await reply.read():
             client.hold.keep_result()
             released = _KEEP_ALIVE if frame is QUIET else await self._release(frame, credential.secret)
+            if self._guard:
+                await self._guard.before_release(released)
             for verdict in released.verdicts:
                 if isinstance(verdict, Refusal):
                     await record.omission(verdict)

@@ -36,7 +36,6 @@ PERSONAL_KINDS: Final = (
     "greeting",
     "approvals",
     "arguments",
-    "mark",
     "seen",
     "allowed",
 )

@@ -60,6 +60,8 @@ RULES: Final[dict[str, tuple[Severity, str]]] = {
     "tool.*": ("medium", "A tool was refused"),
     "resource.*": ("medium", "A resource was refused"),
     "prompt.*": ("medium", "A prompt was refused"),
+    "approval.required": ("medium", "A call waits for approval"),
+    "approval.*": ("informational", "A call that a person had denied was repeated"),
     "connection.*": ("informational", "A call needed a person's own account"),
     "state.*": ("high", "A call was refused because the shared state is away"),
     "scope.*": ("low", "A token lacked a scope"),

@@ -24,7 +24,7 @@ Decision = Literal["pass", "modify", "redact", "block"]
 STRENGTH: Final[dict[Decision, int]] = {"pass": 0, "modify": 1, "redact": 2, "block": 3}
 
 Step = Literal["version", "identity", "authorization", "arguments", "results", "audit"]
-Label = Literal["private", "untrusted", "outbound"]
+Label = Literal["private", "untrusted", "outbound", "destructive"]
 
 Outcome = Literal[
     "not_forwarded",  # the server never saw the call
@@ -98,6 +98,8 @@ class Record(TypedDict, total=False):
     rule: str  # a stable name for the cause, such as `tool.denied`
     reason: str
     grant: str  # the configuration key that allowed the call
+    approval: str  # the id of a request for approval: on the calls that it held, its decision, and its call
+    approved_by: str  # on the call that then ran
     classes: list[str]
     cleared: list[str]  # the deep tier's classes that this message's reader may see
     shadow_version: str  # a candidate policy, and what it would have done

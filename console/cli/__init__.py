@@ -29,6 +29,7 @@ COMMANDS = {
     "policy": "Explain, test, replay and draft policy",
     "tools": "Review tool definitions",
     "agents": "Suspend and resume agents",
+    "approvals": "Decide the calls that wait for a person",
     "connections": "List and revoke people's accounts at servers",
     "people": "Suspend and resume people",
     "scan": "Classify standard input",

@@ -8,7 +8,7 @@ from gateway.policy.snapshot import policy_text, policy_version
 from infra.tls import client_context, server_context
 from schemas.config import Config
 from schemas.config.checks import has_rate_limits
-from schemas.config.reach import labels_by_tool
+from schemas.config.reach import Reach, labels_by_tool
 from schemas.config.routes import Route
 from schemas.globs import Selection
 
@@ -35,12 +35,22 @@ def check(here: Installation, schema: bool) -> None:
         if client and client.tls:
             client_context(client.tls)
     click.echo(f"{here.path} is valid; its policy version is {policy_version(policy_text(config))}")
+    contained = Reach(config).contained() or Reach(config).contained(widest=True)
     for name, route in config.routes.items():
         click.echo(
             printable(f"  {config.resource_uri(name)}: agents {_some(list(route.agents)) or '(none)'}")
         )
         if unlabelled := _unlabelled(route):
             click.echo(printable(f"    tools with no trifecta labels: {_some(unlabelled)}"))
+        if blind := _without_destinations(route) if contained else []:
+            click.echo(printable(f"    outbound with no `destinations`, so none is known: {_some(blind)}"))
+    for holder, containment in contained.items():
+        among = (
+            f", for those in {' and '.join(held)},"
+            if (held := sorted({*holder.groups, *holder.roles}))
+            else ""
+        )
+        click.echo(printable(f"  the agent {holder.agent}{among} is contained: {containment.why}"))
     if config.kafka and not config.state and has_rate_limits(config):
         warn("note: with no `state.url`, rate limits count for each machine")
     if any(it.connects for it in config.routes.values()) and not (
@@ -57,6 +67,12 @@ def _unlabelled(route: Route) -> list[str]:
     labelled = labels_by_tool(route)
     granted = {tool for grant in route.grants for tool in Selection(grant.tools).included}
     return [] if route.labels is not None else sorted(tool for tool in granted if tool not in labelled)
+
+
+def _without_destinations(route: Route) -> list[str]:
+    return [
+        name for name, it in route.tools.items() if "outbound" in (it.labels or ()) and not it.destinations
+    ]
 
 
 def _some(names: list[str]) -> str:

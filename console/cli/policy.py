@@ -54,8 +54,9 @@ def _describe(step: Step, path: Path) -> str:
 @click.option("--prompt", help="Or the prompt to get.")
 @click.option("--arguments", default="{}", type=JSON, help="As JSON.")
 @click.option("--result", help="Text that the server might return.")
+@click.option("--marked", is_flag=True, help="The agent has read untrusted content.")
 def explain(here: Installation, **question: Any) -> None:
-    """Say what would happen to a call, and which line decides. Exits 1 if it would be blocked.
+    """Say what would happen to a call, and which line decides. Exits 1 if it would be blocked or held.
 
     $ customs policy explain --agent support-bot --tool get_customer --arguments '{"id": 7}'
     """

@@ -55,6 +55,7 @@ class Filter:
     rule: str | None = None
     outcome: str | None = None
     trace_id: str | None = None
+    approval: str | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Final, get_args
 from aiohttp import web
 
 from console.output import csv_lines
-from console.services import queries
+from console.services import alerts, queries
 from console.services.queries import Filter
 from console.web.backend import BACKEND
 from console.web.filters import form_values, given_time, read_filter
@@ -21,6 +21,7 @@ from schemas.events import STRENGTH, Outcome
 PAGE_ROWS: Final = 50
 CSV_BATCH_ROWS: Final = 2000
 MAX_SHOWN_CHARACTERS: Final = 512 * 1024  # of all the payloads on one page
+MAX_DECISIONS: Final = 20
 
 routes = web.RouteTableDef()
 
@@ -71,6 +72,7 @@ async def one_call(request: web.Request) -> web.Response:
     if not events:
         raise Problem(404, "No call has this id", "It may have expired, or not have reached the store yet.")
     call = await backend.store.ask(queries.call, call_id)
+    approval = events[0].get("approval")
     is_tool = call and call["method"] == "tools/call"
     return page(
         request,
@@ -78,6 +80,8 @@ async def one_call(request: web.Request) -> web.Response:
         call_id=call_id,
         call=call,
         events=events,
+        history=approval and await backend.store.ask(alerts.history, MAX_DECISIONS, {"approval": [approval]}),
+        most=MAX_DECISIONS,
         steps=call and list(steps(call, events)),
         tool=call and is_tool and await review_link(request, call["route"], call["target"]),
         suspended=(await backend.review()).suspensions(),

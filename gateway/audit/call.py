@@ -64,6 +64,19 @@ class CallRecord:
         if principal.actors:
             self._first["actors"] = principal.actors
 
+    @property
+    def id(self) -> str:
+        return str(self._every["call"])
+
+    @property
+    def target(self) -> str:
+        """As it is recorded: masked."""
+        return str(self._every.get("target", ""))
+
+    def note(self, **fields: str) -> None:
+        """Adds to the call's first event."""
+        self._first |= fields
+
     def note_grant(self, permit: Permit) -> None:
         self._first["grant"] = permit.key
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from gateway.connections.records import settings_of
-from gateway.pages import connect, sessions
+from gateway.pages import approve, connect, sessions
 from gateway.pages.visit import Visit, equal
 from gateway.refusal import Refusal
 from gateway.registry import Registry
@@ -87,6 +87,12 @@ async def _signed_in(registry: Registry, visit: Visit, path: list[str]) -> web.R
             return await connect.agree(visit, link)
         case "GET", "callback", route:
             return await connect.come_back(visit, route)
+        case "GET", "approvals", request_id:
+            return await approve.show(visit, request_id)
+        case "POST", "approvals", request_id:
+            return await approve.decide(visit, request_id)
+        case "POST", "forget":
+            return await approve.forget(visit)
         case "POST", "key":
             return await connect.paste_key(visit)
         case "POST", "disconnect":
@@ -114,6 +120,8 @@ async def _home(visit: Visit) -> web.Response:
     return visit.page(
         "home",
         connections=await connect.own_connections(visit),
+        waiting=await approve.waiting_for(visit),
+        allowed=await approve.own_destinations(visit),
         is_current=visit.in_force.connections.is_current,
         keyed=[name for name, route in routes if (settings := settings_of(route)) and settings.takes_key],
     )

@@ -95,7 +95,10 @@ def _visitor(visit: Visit, oidc: Oidc, claims: dict[str, Any]) -> Visitor:
     if not (person := person_in({"uid": claims["sub"], **claims}, issuer.preset, paths)):
         raise Problem(403, "The ID token names no person", "Check `claims.person` under console.oidc.")
     held, now = resolve(claims, issuer.issuer, issuer.preset, paths), visit.shared.clock.time()
-    return Visitor(issuer.issuer, person, held.name or person, held.groups, secrets.token_urlsafe(), now)
+    email = str(claims.get("email", "")).casefold() if claims.get("email_verified") is True else ""
+    return Visitor(
+        issuer.issuer, person, held.name or person, held.groups, secrets.token_urlsafe(), now, email
+    )
 
 
 async def _begin(visit: Visit, visitor: Visitor, state: str, wanted: str) -> web.Response:

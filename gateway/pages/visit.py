@@ -28,6 +28,7 @@ class Visitor(Struct, frozen=True):
     groups: frozenset[str]
     csrf: str
     since: float
+    email: str = ""  # in lower case, if the issuer has verified it
 
     def is_(self, issuer: str, person: str) -> bool:
         """Whoever mints development tokens holds the keys, and may name any person."""

@@ -29,6 +29,9 @@ class RoutePolicy:
         self._agents = Globs(self._settings)
         self._grants: dict[str, list[AgentGrant]] = {}
         self._labels = labels_by_tool(settings)
+        self._destinations = Globs(
+            {name: it.destinations for name, it in settings.tools.items() if it.destinations is not None}
+        )
         all_labels = [settings.labels, *(tool.labels for tool in settings.tools.values())]
         self.has_outbound = any("outbound" in labels for labels in all_labels if labels)
         self._places = Globs(
@@ -55,6 +58,10 @@ class RoutePolicy:
         if method == "tools/call":
             return next((labels for _, labels in self._labels.matches(target)), self._route.labels or [])
         return [label for label in self._route.labels or [] if label != "outbound"] if target else []
+
+    def destinations(self, tool: str) -> list[str]:
+        """The arguments that say where the tool sends."""
+        return next((names for _, names in self._destinations.matches(tool)), [])
 
     def place(self, tool: str) -> list[str] | None:
         """The arguments that name the tool's place, if the route says which."""

@@ -8,7 +8,7 @@ from gateway.identity.principal import Principal
 from gateway.policy.actions import Clearance
 from gateway.protocol.jsontext import get
 from gateway.refusal import Refusal
-from schemas.config.policy import Grant, RateLimit, ToolGrant
+from schemas.config.policy import Approval, Grant, RateLimit, ToolGrant
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,23 @@ class Permit:
         from schemas.validation import compile_schema
 
         return compile_schema(getattr(self.grants[-1][1], "arguments_schema", None) or {})
+
+    @cached_property
+    def approvals(self) -> list[tuple[str, Approval, Any]]:
+        """Each with its key and the check of its `when`. The tool's comes first."""
+        found = [
+            (f"{key}.approval", grant.approval) for key, grant in reversed(self.grants) if grant.approval
+        ]
+        if not any(approval.when for _, approval in found):
+            return [(*each, None) for each in found]
+        from schemas.validation import compile_schema
+
+        return [(key, approval, compile_schema(approval.when or {})) for key, approval in found]
+
+    def approval(self, arguments: Any) -> tuple[Approval, str] | None:
+        """The approval that these arguments need, and its key. A group's outranks the person's."""
+        needed = [(it, key) for key, it, when in self.approvals if not when or when.is_valid(arguments or {})]
+        return max(needed, key=lambda each: bool(each[0].groups), default=None)
 
     def unmet(self, principal: Principal) -> Refusal | None:
         """Why the grant is not for this person, or None."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from gateway.approvals.holds import Holds
 from gateway.identity.verifier import fold_audience
 from gateway.inspection.handles import DeclaredHandles
 from gateway.inspection.inspector import Inspector
@@ -29,7 +30,7 @@ class ServedRoute:
     inspector: Inspector
     sealer: Sealer
     connects: bool  # each person uses their own account
-    may_link: bool  # a call may have to wait for a person
+    may_link: bool  # a call may have to wait for a person, even if its agent is not contained
 
 
 class Snapshot:
@@ -39,10 +40,12 @@ class Snapshot:
         self.version = policy_version(self.text)
         self.inspector = Inspector(config, keys.ring("fingerprint")[0])
         self.sealer = Sealer(keys.ring("seal"))
+        self.holds = Holds(config, keys.ring("fingerprint")[-1])  # the oldest key outlasts rotations
         self.routes = {name: self._route(name, settings) for name, settings in config.routes.items()}
         self.audiences = frozenset().union(*(route.audiences for route in self.routes.values()))
 
     def _route(self, name: str, settings: Route) -> ServedRoute:
+        grants = [each for grant in settings.grants for each in (grant, *grant.tools.values())]
         return ServedRoute(
             name,
             settings,
@@ -54,7 +57,7 @@ class Snapshot:
             self.inspector,
             self.sealer,
             settings.connects,
-            settings.connects,
+            settings.connects or any(it.approval for it in grants),
         )
 
 
@@ -71,6 +74,7 @@ def policy_text(config: Config) -> bytes:
             "development_tokens",
             "routes",
             "machines",
+            "known_destinations",
             "profiles",
             "masks",
             "classes",

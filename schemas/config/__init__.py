@@ -14,7 +14,7 @@ from schemas.config.identity import Issuer
 from schemas.config.launch import Launch
 from schemas.config.limits import Limits
 from schemas.config.log import Kafka
-from schemas.config.policy import BUILT_IN_PROFILES, Machine, Profile
+from schemas.config.policy import BUILT_IN_PROFILES, Machine, Names, Profile
 from schemas.config.routes import Route
 from schemas.config.state import SharedState
 from schemas.config.store import ClickHouse, Evidence
@@ -54,6 +54,8 @@ class Config(Section):
     issuers: list[Issuer] = []
     development_tokens: bool = False
     """Accept tokens minted by `customs token`. For trying Customs without an identity provider."""
+    known_destinations: Names = []
+    """Globs of addresses, URLs and names to which a contained agent may always send."""
     routes: dict[RouteName, Route] = {}
     machines: dict[str, Machine] = {}
     """Unattended agents, by agent id. Any other token with no person gets 403."""
@@ -96,7 +98,6 @@ class Config(Section):
         checks.distinct_audiences(self)
         checks.distinct_issuers(self)
         checks.state_is_shared(self)
-        checks.no_lethal_trifecta(self)
         return self
 
 

@@ -90,23 +90,9 @@ def state_is_shared(config: "Config") -> None:
     needs = [
         (f"routes.{name}.credential", "connections") for name, it in config.routes.items() if it.connects
     ]
+    needs += [(f"{key}.approval", "approvals") for key, grant in _grants(config) if grant.approval]
+    needs += [(it.key, "contained agents") for it in Reach(config).contained(widest=True).values()]
     for key, feature in needs:
         raise ValueError(
             f"{key}: with `kafka`, {feature} need `state.url`, a PostgreSQL that all replicas share"
         )
-
-
-def no_lethal_trifecta(config: "Config") -> None:
-    if not any(route.labels or route.tools for route in config.routes.values()):
-        return
-    reach = Reach(config)
-    for holder in reach.holders():
-        reached = reach.labels(holder)
-        if reached.keys() >= {"private", "untrusted", "outbound"} and not reach.is_waived(holder):
-            tools = {label: f"{each.route}/{each.tool}" for label, each in reached.items()}
-            raise ValueError(
-                f"{reached['outbound'].key}: this agent can read "
-                f"private data ({tools['private']}), read untrusted content ({tools['untrusted']}) and send "
-                f"outside ({tools['outbound']}), so an injected instruction could leak data. "
-                "Take one away, or give the agent a trifecta_waiver that says why it needs all three"
-            )

@@ -3,12 +3,14 @@
 from collections.abc import Set
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from schemas.classes import Action
 from schemas.config.base import AnyCase, Section
 from schemas.config.identity import ClaimPath
 from schemas.events import Label
+
+MAX_APPROVAL_SECONDS = 7 * 86400
 
 
 def _fold_classes(actions: Any) -> Any:
@@ -73,6 +75,17 @@ class Requirements(Section):
         return ("role", self.roles) if self.roles and roles.isdisjoint(self.roles) else None
 
 
+class Approval(Section):
+    """Holds a tool call until a person approves it."""
+
+    groups: Names = []
+    """Someone else decides, from one of these groups. Absent: the caller's own person."""
+    when: Annotated[dict[str, Any], AfterValidator(_valid_schema)] | None = None
+    """A JSON Schema. Only a call whose arguments satisfy it is held. Absent: every call."""
+    seconds: float = Field(3600, gt=0, le=MAX_APPROVAL_SECONDS)
+    """How long a request waits, and how long its decision then stands."""
+
+
 class Grant(Section):
     arguments: Actions = {}
     """The action for each class or group on the way to the server."""
@@ -80,6 +93,13 @@ class Grant(Section):
     """The action for each class or group on the way back: the agent's clearance."""
     require: Requirements = Field(default_factory=Requirements)
     rate_limits: list[RateLimit] = []
+    approval: Approval | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_approval_holds(cls, value: Any) -> Any:
+        is_bare = isinstance(value, dict) and value.get("approval", False) is None
+        return {**value, "approval": {}} if is_bare else value
 
 
 class ToolGrant(Grant):
@@ -116,7 +136,9 @@ class Agent(Grant):
     prompts: Names = []
     """Names or globs. Absent: none."""
     trifecta_waiver: str | None = Field(None, min_length=1)
-    """Why this agent may read private data, read untrusted content and send outside."""
+    """Why this agent is never contained, whatever its tools."""
+    contain: bool = False
+    """Contain this agent even if its tools do not call for it."""
 
 
 # A name in brackets is left out of the key that an error names.
@@ -165,5 +187,7 @@ class Tool(Section):
 
     labels: Labels | None = None
     """Replaces the route's labels."""
+    destinations: Names | None = None
+    """The arguments that say where an `outbound` tool sends, such as `to` or `message.cc`."""
     place: list[str] | None = None
     """The arguments that name the file or record, the thing itself last. Absent: guessed from their names."""

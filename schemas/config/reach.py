@@ -12,6 +12,11 @@ from schemas.globs import Globs, Selection, is_glob, overlap
 if TYPE_CHECKING:
     from schemas.config import Config
 
+_DANGEROUS: tuple[tuple[Label, ...], ...] = (
+    ("private", "untrusted", "outbound"),
+    ("untrusted", "destructive"),
+)
+
 
 class Holder(NamedTuple):
     """Someone who uses an agent, as far as grants can tell people apart."""
@@ -29,6 +34,11 @@ class Reached(NamedTuple):
     route: str
     tool: str
     key: str  # of the grant
+
+
+class Containment(NamedTuple):
+    key: str  # of a grant that calls for it
+    why: str
 
 
 def labels_by_tool(route: Route) -> Globs[list[Label]]:
@@ -57,8 +67,27 @@ class Reach:
                 reached.setdefault(label, Reached(route, tool, key))
         return reached
 
-    def is_waived(self, holder: Holder) -> bool:
-        return any((grant.trifecta_waiver or "").strip() for _, _, grant in self.grants(holder))
+    def why_contained(self, holder: Holder) -> Containment | None:
+        grants, reached = list(self.grants(holder)), self.labels(holder)
+        if any((grant.trifecta_waiver or "").strip() for _, _, grant in grants):
+            return None
+        for labels in _DANGEROUS:
+            if all(label in reached for label in labels):
+                tools = (f"{label} ({reached[label].route}/{reached[label].tool})" for label in labels)
+                return Containment(reached[labels[-1]].key, f"its tools are {', '.join(tools)}")
+        return next((Containment(key, "it opts in") for _, key, grant in grants if grant.contain), None)
+
+    def contained(self, widest: bool = False) -> dict[Holder, Containment]:
+        """With `widest`, also each agent's holder who is in every group and role at once."""
+        routes = [route for route, _, _ in self._routes.values()]
+        if not any(route.labels or route.tools or any(it.contain for it in route.grants) for route in routes):
+            return {}
+        holders = self.holders()
+        if widest:
+            groups = frozenset(name for holder in holders for name in holder.groups)
+            roles = frozenset(name for holder in holders for name in holder.roles)
+            holders += [Holder(*who, groups, roles) for who in dict.fromkeys(it[:2] for it in holders)]
+        return {holder: why for holder in holders if (why := self.why_contained(holder))}
 
     def holders(self) -> list[Holder]:
         """For each agent key and each of its grants, someone with just enough groups and roles for it."""
@@ -90,7 +119,7 @@ class Reach:
                 ):
                     yield from ((label, pattern) for label in tool.labels)
         for granted in Selection([*grant.resources, *grant.prompts]).included:
-            yield from ((label, granted) for label in route.labels or [] if label != "outbound")
+            yield from ((label, granted) for label in route.labels or [] if label in ("private", "untrusted"))
 
 
 def _just_enough(agent: str, outer: Requirements, inner: Requirements) -> Iterator[Holder]:

@@ -57,7 +57,7 @@ class Route(Section):
     methods: Names = []
     """Methods outside the protocol's core that the route's agents may call."""
     labels: Labels | None = None
-    """Whether its tools read `private` data, return `untrusted` content, or send `outbound`."""
+    """Whether its tools read `private` data or `untrusted` content, send `outbound`, or are `destructive`."""
     tools: dict[str, Tool] = {}
     """Labels and places, by tool name or glob."""
     handles: Names = []

@@ -86,6 +86,7 @@ SELECT DISTINCT
     JSONExtractString(record, 'target') AS target,
     JSONExtractString(record, 'detail', 'digest') AS digest,
     JSONExtractString(record, 'detail', 'alert') AS alert,
+    JSONExtractString(record, 'approval') AS approval,
     JSONExtractString(record, 'reason') AS reason,
     JSONExtractUInt(record, 'detail', 'seen', 'events') AS seen_count,
     if(seen_count = 0, time, fromUnixTimestamp64Micro(

@@ -1,8 +1,7 @@
-"""A real Keycloak, the official client's sign-in, the console's, and token exchange."""
+"""A real Keycloak, the official client's sign-in, the console's, token exchange, and people's accounts."""
 
 import asyncio
 import html
-import json
 import re
 import shutil
 import ssl
@@ -19,14 +18,12 @@ from mcp.client.oauth import BrowserAuth, RegisteredClient, ServerSettings
 from playwright.async_api import async_playwright, expect
 from yarl import URL
 
-from tests.support.programs import eventually, free_port, need, running
+from tests.support.keycloak import PASSWORD, Keycloak, audience, user
+from tests.support.programs import free_port, need
 from tests.support.servers import python_client
 from tests.support.stack import Stack, fetch
-from tests.support.third_party import cached, run
-from tests.support.upstream import Upstream, serving, tool
+from tests.support.upstream import Upstream, serving, text_result, tool
 
-VERSION = "26.7.3"
-PASSWORD = "a-password-for-tests"
 GROUPS_IN_ID_TOKEN = {
     "name": "groups",
     "protocol": "openid-connect",
@@ -35,51 +32,12 @@ GROUPS_IN_ID_TOKEN = {
 }
 
 
-def install(folder):
-    artifact = f"org.keycloak:keycloak-quarkus-dist:{VERSION}:tar.gz"
-    run(
-        "mvn",
-        "-q",
-        "-B",
-        "dependency:copy",
-        f"-Dartifact={artifact}",
-        f"-DoutputDirectory={folder}",
-        cwd=folder,
-    )
-    shutil.unpack_archive(next(folder.glob("*.tar.gz")), folder)
-    run(folder / f"keycloak-{VERSION}/bin/kc.sh", "build", "--db=dev-file")
-
-
-def audience(**config):
-    name = next(iter(config.values()))
-    settings = {f"included.{kind}.audience": value for kind, value in config.items()} | {
-        "access.token.claim": "true"
-    }
-    return {
-        "name": name,
-        "protocol": "openid-connect",
-        "protocolMapper": "oidc-audience-mapper",
-        "config": settings,
-    }
-
-
 def realm(resources, redirect, console):
     for_gateway = [*(audience(custom=uri) for uri in resources), audience(client="customs")]
-    profile = {"firstName": "Test", "lastName": "User", "email": "tester@example.com"}
     exchanging = {"standard.token.exchange.enabled": "true"}
     return {
-        "realm": "corp",
-        "enabled": True,
         "groups": [{"name": "security"}],
-        "users": [
-            {
-                "username": "tester",
-                "enabled": True,
-                **profile,
-                "groups": ["/security"],
-                "credentials": [{"type": "password", "value": PASSWORD}],
-            }
-        ],
+        "users": [user("tester", groups=["/security"])],
         "clients": [
             {
                 "clientId": "bot",
@@ -125,30 +83,18 @@ async def sign_in(url):
 
 
 @pytest.fixture(scope="module")
-def keycloak(tmp_path_factory):
+def identity(tmp_path_factory):
+    with Keycloak().running(tmp_path_factory.mktemp("keycloak")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def keycloak(identity):
     """The issuer, and the addresses that its realm knows."""
-    need("java", "mvn")
-    folder = tmp_path_factory.mktemp("keycloak")
-    home = shutil.copytree(cached("keycloak", VERSION, install) / f"keycloak-{VERSION}", folder / "home")
-    port, redirect, console = (
-        free_port(),
-        f"http://127.0.0.1:{free_port()}",
-        f"https://localhost:{free_port()}",
-    )
-    issuer, listen = f"http://127.0.0.1:{port}/realms/corp", f"127.0.0.1:{free_port()}"
-    (home / "data/import").mkdir(parents=True)
-    corp = realm([f"http://{listen}/crm/mcp"], redirect, console)
-    (home / "data/import/corp-realm.json").write_text(json.dumps(corp))
-    start = [home / "bin/kc.sh", "start", "--optimized", "--import-realm", "--cache=local"]
-    start += [
-        "--http-enabled=true",
-        "--http-host=127.0.0.1",
-        f"--http-port={port}",
-        "--hostname-strict=false",
-    ]
-    with running(start, folder / "keycloak.log", port=port, seconds=400):
-        eventually(lambda: fetch(f"{issuer}/.well-known/openid-configuration").status == 200, 300)
-        yield SimpleNamespace(issuer=issuer, listen=listen, redirect=redirect, console=console)
+    redirect, console = f"http://127.0.0.1:{free_port()}", f"https://localhost:{free_port()}"
+    listen = f"127.0.0.1:{free_port()}"
+    issuer = identity.realm("corp", **realm([f"http://{listen}/crm/mcp"], redirect, console))
+    return SimpleNamespace(issuer=issuer, listen=listen, redirect=redirect, console=console)
 
 
 @pytest.mark.timeout(600)
@@ -243,3 +189,88 @@ async def test_the_console_signs_in_behind_a_tls_proxy_and_returns_to_the_page_a
             await expect(page.locator(".access li")).to_contain_text(
                 re.compile("a&b é.*by tester", re.S), timeout=30_000
             )
+
+
+def third_partys_server(issuer):
+    """An MCP server that takes only the issuer's tokens for itself, and says whose they are."""
+    upstream, keys = Upstream([tool("whoami")]), jwt.PyJWKClient(f"{issuer}/protocol/openid-connect/certs")
+
+    async def handle(request):
+        resource = f"{request.url.origin()}/mcp"
+        if request.path == "/.well-known/oauth-protected-resource/mcp":
+            return web.json_response({"resource": resource, "authorization_servers": [issuer]})
+        if not (token := request.headers.get("Authorization", "").removeprefix("Bearer ")):
+            return web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
+        claims = jwt.decode(token, keys.get_signing_key_from_jwt(token), issuer=issuer, audience=resource)
+        upstream.answers["whoami"] = text_result(claims["preferred_username"])
+        return await upstream._handle(request)
+
+    return serving(handle)
+
+
+@pytest.mark.timeout(600)
+async def test_clients_register_and_two_people_connect_their_own_accounts_in_a_browser(identity, tmp_path):
+    need("chromium")
+    stack, people = Stack(tmp_path), ("ana", "bob")
+    pages = {"clientId": "customs", "secret": PASSWORD, "redirectUris": [f"{stack.base}/me/sign-in/callback"]}
+    company = identity.realm("company", users=list(map(user, people)), clients=[pages])
+    hub = identity.realm(
+        "hub",
+        users=[user(f"{name}-at-hub") for name in people],
+        revokeRefreshToken=True,
+        accessTokenLifespan=5,
+    )
+
+    async def sign_in_as(page, name):
+        await page.locator("#username").fill(name)
+        await page.locator("#password").fill(PASSWORD)
+        await page.locator("#kc-login").click()
+
+    async def visit(browser, name):
+        page = await (await browser.new_context()).new_page()
+        page.set_default_timeout(90_000)
+        tasks = []
+
+        async def client_sign_in(url):
+            await page.goto(url)
+            await sign_in_as(page, name)
+
+        async def open_url(url):
+            tasks.append(asyncio.create_task(client_sign_in(url)))
+
+        async with python_client(stack.url(), auth=BrowserAuth("an IDE", open_url=open_url)) as client:
+            await asyncio.gather(*tasks)
+            link = (await client.call_tool("whoami")).content[0].text.split()[-1]
+            await page.goto(link)
+            await page.get_by_role("button", name="Allow and connect").click()
+            await sign_in_as(page, f"{name}-at-hub")
+            await page.get_by_role("heading", name="Connected").wait_for()
+            first = (await client.call_tool("whoami")).content[0].text
+            await asyncio.sleep(5 * (name == "ana"))  # so that her token is refreshed
+            return first, (await client.call_tool("whoami")).content[0].text
+
+    with third_partys_server(hub) as server:
+        identity.open_registration("company", stack.url())
+        identity.open_registration("hub", f"{server}/mcp")
+        oidc = {
+            "issuer": company,
+            "client_id": "customs",
+            "client_secret": PASSWORD,
+            "viewers": {"groups": ["x"]},
+        }
+        route = {
+            "upstream": f"{server}/mcp",
+            "credential": {"type": "connect"},
+            "agents": {"*": {"tools": ["*"]}},
+        }
+        stack.configure(
+            issuers=[{"issuer": company, "preset": "keycloak"}], console={"oidc": oidc}, routes={"crm": route}
+        )
+        with stack.running("gateway"):
+            async with async_playwright() as playwright:
+                browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+                assert [await visit(browser, name) for name in people] == [
+                    (f"{it}-at-hub",) * 2 for it in people
+                ]
+            assert f"ok    provider of crm: {hub}" in stack.customs("doctor").stdout
+    assert len({event["record"].get("agent") for event in stack.events("call")} - {None, ""}) == 2

@@ -16,7 +16,35 @@ class Company:
         agents = {"bot": EVERYTHING, "other": EVERYTHING}
         limited = {"tools": ["*"], "rate_limits": [{"calls": 200, "seconds": 1e6}]}
         connecting = {"credential": {"type": "connect"}, "legacy": True, "agents": agents}
+        over_500 = {"groups": ["finance"], "when": {"properties": {"amount": {"exclusiveMinimum": 500}}}}
+        bank = {
+            "results": {"email": "pseudonymize"},
+            "tools": {
+                "get_contact": {},
+                "receipt": {"approval": {}, "arguments": {"email": "pass", "secret": "pass"}},
+                "wizard": {"approval": None},
+                "hasty": {"approval": {"seconds": 3}},
+                "refund": {"approval": over_500},
+            },
+        }
+        labels = {"inbox": ["private", "untrusted"], "contacts": ["private"], "post": ["outbound"]}
+        tools = {name: {"labels": it} for name, it in (labels | {"purge": ["destructive"]}).items()}
+        mail = {"tools": ["*"], "arguments": {"pii": "pass"}, "results": {"email": "pseudonymize"}}
+        few = mail | {"tools": ["send"]}
+        desk = {"bot": mail, "waived": mail | {"trifecta_waiver": "A test."}, "sender": few}
+        desk["careful"] = few | {"contain": True}
         return {
+            "bank": {"upstream": self.upstream.url, "legacy": True, "agents": {"bot": bank, "other": bank}},
+            "desk": {
+                "upstream": self.upstream.url,
+                "agents": desk,
+                "tools": tools | {"send": {"labels": ["outbound"], "destinations": ["to"]}},
+            },
+            "web": {
+                "upstream": self.upstream.url,
+                "labels": ["untrusted"],
+                "agents": dict.fromkeys(desk, EVERYTHING),
+            },
             "hub": {"upstream": f"{self.third_party.url}/mcp", **connecting},
             "plain": {"upstream": self.upstream.url, **connecting},
             "keyed": {
@@ -37,6 +65,7 @@ class Company:
                 "console": {"oidc": oidc},
             }
             self.settings |= {"issuers": [{"issuer": self.issuer.url}], "keys_dir": str(self.folder / "keys")}
+            self.settings["known_destinations"] = ["*@example.com", "https://*.example.com/*"]
             self.one = Stack(self.folder / "one", **self.settings)
             self.two = self.replica("two")
             with self.one.running("gateway"), self.two.running("gateway"):
@@ -77,6 +106,10 @@ class Person:
         replicas = [self.company.one, self.company.two] * (count // 2)
         with ThreadPoolExecutor(min(count, 50)) as threads:
             return list(threads.map(lambda stack: self.call(*call, at=stack, **options), replicas))
+
+    def decide(self, link, decision="approve", **fields):
+        page = self.browser.get(f"{self.company.one.base}/me")
+        return self.browser.submit(page, link, decision=decision, **fields)
 
     def connect(self, route="hub", tool="whoami", agent="bot", **fields):
         link = link_in(self.call(route, tool, agent=agent))

@@ -20,7 +20,7 @@ def _company(postgres, tmp_path_factory):
 @pytest.fixture
 def company(_company):
     _company.third_party.reset()
-    _company.upstream.received.clear()
+    _company.upstream.received, _company.upstream.answers = [], {}
     return _company
 
 

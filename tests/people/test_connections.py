@@ -309,6 +309,11 @@ def test_with_development_tokens_one_machine_is_enough_and_suspending_and_erasin
             "dev",
         )
 
+        stack.customs("people", "suspend", "dev")
+        eventually(lambda: stack.call("whoami", token=token).status == 403)
+        assert "You are suspended" in browser.get(f"{stack.base}/me").text
+        stack.customs("people", "suspend", "dev", "--resume")
+        eventually(lambda: stack.call("whoami", token=token).status == 200)
         assert "Revoked 1" in stack.customs("audit", "erase", "--person", "dev", "--yes").stdout
         eventually(lambda: stack.call("whoami", token=token).result.get("isError"), 5)
 

@@ -2,46 +2,29 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 
+from console.services.policy import labels
 from console.services.survey import Survey
 from detectors import Scanner
 from gateway.protocol.jsontext import get
 from gateway.protocol.revisions import MODERN
-from schemas.events import Label
 from schemas.globs import Globs
 
 AGENT = "my-agent"
 MAX_RESOURCES = 20
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_./:-]{1,200}")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _READS = re.compile("get|list|search|read|find|fetch|lookup|show|describe|query|count|view|check|browse")
 _WRITES = re.compile(
     "create|update|delete|remove|write|set|send|post|put|add|insert|drop|run|exec|execute|edit|move|merge"
     "|push|upload|publish|reply|clear|reset|cancel|pay|transfer"
 )
-_LABEL_WORDS: dict[Label, set[str]] = {
-    "private": {
-        "customer",
-        "user",
-        "file",
-        "query",
-        "record",
-        "invoice",
-        "account",
-        "contact",
-        "order",
-        "table",
-    },
-    "untrusted": {"fetch", "browse", "web", "url", "issue", "comment", "inbox", "ticket", "page", "review"},
-    "outbound": {"send", "post", "publish", "push", "upload", "reply", "notify", "webhook", "fetch", "pull"},
-}
 _PROFILES = {
     "workspace": (
         {"file", "directory", "git", "commit", "branch", "diff", "repository", "code"},
@@ -79,11 +62,7 @@ class Proposal:
     name: str
     withheld: str  # why it is not granted, or empty
     classes: list[str]
-    labels: list[Label]
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
+    labelled: labels.Labelled
 
 
 def _needed_classes(schema: Any, name: str = "") -> Iterator[str]:
@@ -91,7 +70,9 @@ def _needed_classes(schema: Any, name: str = "") -> Iterator[str]:
         yield "email"
     if get(schema, "type") != "boolean":
         yield from (
-            cls for cls, pattern in _ARGUMENT_CLASSES.items() if re.search(pattern, "_".join(_words(name)))
+            cls
+            for cls, pattern in _ARGUMENT_CLASSES.items()
+            if re.search(pattern, "_".join(labels.words(name)))
         )
     if isinstance(properties := get(schema, "properties"), dict):
         for key, child in properties.items():
@@ -101,9 +82,11 @@ def _needed_classes(schema: Any, name: str = "") -> Iterator[str]:
         yield from _needed_classes(child)
 
 
-def _propose(tool: dict[str, Any], allowed: Globs[None], scanner: Scanner) -> Proposal:
+def _propose(
+    tool: dict[str, Any], allowed: Globs[None], scanner: Scanner, neighbours: Collection[str]
+) -> Proposal:
     name, read_only = tool["name"], get(tool, "annotations", "readOnlyHint")
-    words = set(_words(name))
+    words = set(labels.words(name))
     if any(found.cls == "injection" for found in scanner.scan_json(json.dumps(tool).encode(), "description")):
         withheld = "its definition holds instructions aimed at the model"
     elif name in allowed or read_only is True:
@@ -116,9 +99,9 @@ def _propose(tool: dict[str, Any], allowed: Globs[None], scanner: Scanner) -> Pr
         withheld = "may change things"
     else:
         withheld = "" if any(map(_READS.fullmatch, words)) else "does not say that it only reads"
-    singular = words | {word.removesuffix("s") for word in words}
-    labels = [label for label, hints in _LABEL_WORDS.items() if hints & singular]
-    return Proposal(name, withheld, sorted(set(_needed_classes(tool.get("inputSchema")))), labels)
+    return Proposal(
+        name, withheld, sorted(set(_needed_classes(tool.get("inputSchema")))), labels.label(tool, neighbours)
+    )
 
 
 def _safe(items: list[Any], key: str) -> list[Any]:
@@ -131,7 +114,7 @@ def propose_profile(found: Survey) -> tuple[str, str]:
     """A profile for the server and the reason for it, or two empty texts."""
     names = [tool["name"] for tool in _safe(found.tools, "name")]
     votes = {
-        profile: [name for name in names if hints & {word.removesuffix("s") for word in _words(name)}]
+        profile: [name for name in names if hints & {word.removesuffix("s") for word in labels.words(name)}]
         for profile, (hints, _) in _PROFILES.items()
     }
     profile = max(votes, key=lambda profile: len(votes[profile]))
@@ -147,7 +130,8 @@ def route_name(found: Survey) -> str:
 
 def draft(url: str, route: str, port: int, found: Survey, allow: Sequence[str]) -> tuple[str, list[Proposal]]:
     allowed, scanner = Globs.of(allow), Scanner()
-    tools = [_propose(tool, allowed, scanner) for tool in _safe(found.tools, "name")]
+    named = {tool["name"]: tool for tool in _safe(found.tools, "name")}
+    tools = [_propose(tool, allowed, scanner, named) for tool in named.values()]
     templates = [re.sub(r"\{.*", "", str(get(item, "uriTemplate"))) for item in found.templates]
     resources = [item["uri"] for item in _safe(found.resources, "uri")]
     resources += [f"{prefix}*" for prefix in templates if _SAFE_NAME.fullmatch(prefix)]

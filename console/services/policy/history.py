@@ -49,11 +49,13 @@ class RecordedCall:
     erased: bool = False
     modified: bool = False
     unattended: bool = False
+    approved: bool = False
 
     def add(self, kind: str, record: dict[str, Any], body: dict[str, Any]) -> None:
         direction: Direction = "arguments" if kind == "call" else "results"
         self.modified |= record.get("decision") == "modify"
         self.unattended |= record.get("unattended", False)
+        self.approved |= "approved_by" in record
         if not body:
             self.erased |= "body" in record
             self.found[direction] |= {(cls, "") for cls in record.get("classes", ())}

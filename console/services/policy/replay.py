@@ -1,10 +1,12 @@
 """What a candidate policy would have decided about recorded calls."""
 
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
 from console.services.policy.history import RecordedCall
 from detectors import Scanner, marker
+from gateway.approvals.holds import Holds
 from gateway.identity.principal import Principal
 from gateway.policy.grants import RoutePolicy
 from gateway.policy.permit import Permit
@@ -26,7 +28,7 @@ _POLICY_RULES: tuple[str, ...] = (
     "role.",
     "issuer.",
 )
-_POLICY_RULES += ("arguments.", "results.", "method.unknown", "version.unsupported")
+_POLICY_RULES += ("arguments.", "results.", "method.unknown", "version.unsupported", "approval.")
 _ARGUMENT_RULES = ("arguments.schema", "arguments.claim")
 _MASK = marker("email").removesuffix("email]")
 
@@ -48,8 +50,11 @@ class Replay:
         self._policies = {name: RoutePolicy(candidate, name) for name in candidate.routes}
         self._current = {name: RoutePolicy(current, name) for name in current.routes}
         self._scanner = Scanner(candidate.classes) if candidate.classes != current.classes else None
+        self._holds, self._holds_now = Holds(candidate), Holds(current)
+        self._marks: dict[tuple[str, ...], datetime] = {}  # when each agent last read untrusted content
 
     def judge(self, call: RecordedCall) -> Verdict:
+        """Calls must come in order, since what an agent has read decides what it may send."""
         row = call.row
         if row["decision"] == "block" and (
             not row["rule"].startswith(_POLICY_RULES) or row["rule"] == "arguments.stand_in"
@@ -67,6 +72,7 @@ class Replay:
             permit = self._permit(self._policies, call, principal, verdict)
             self._weigh(call, permit, "arguments", verdict)
             self._check_arguments(call, permit, principal, verdict)
+            self._check_holds(call, permit, principal, verdict)
             self._weigh(call, permit, "results", verdict)
         except Refusal as refusal:
             verdict.strengthen("block", refusal.reason)
@@ -128,6 +134,36 @@ class Replay:
             return
         verdict.unsure += [doubt for doubt, holds in doubts.items() if holds]
         permit.check_arguments((call.params or {}).get("arguments"), principal)
+
+    def _check_holds(
+        self, call: RecordedCall, permit: Permit, principal: Principal, verdict: Verdict
+    ) -> None:
+        row, arguments = call.row, (call.params or {}).get("arguments")
+        policy, who = self._policies[row["route"]], (principal.owner, principal.agent)
+        if row["method"] == "tools/call" and not call.approved:  # what was approved would be again
+            is_masked = call.params is None or _MASK in str(arguments)
+            if is_masked and any(approval.when for _, approval, _ in permit.approvals):
+                verdict.unsure.append("an approval's condition applies to masked values")
+            if asked := permit.approval(arguments):
+                raise Refusal("approval.required", f"it would be held for approval ({asked[1]})")
+            memory = timedelta(seconds=self._candidate.alerts.memory_seconds)
+            is_marked = who in self._marks and row["time"] - self._marks[who] <= memory
+            if is_marked and (risk := self._holds.risk(policy, row["target"], arguments)):
+                if not risk.is_certain:
+                    verdict.unsure.append("the record does not say which destinations were known")
+                was_let_through = (
+                    self._holds_now.is_contained(principal) and row["outcome"] != "not_forwarded"
+                )
+                if risk.is_certain or not was_let_through:
+                    raise Refusal("approval.required", f"its agent is contained, and {risk.why}")
+        is_untrusted = "untrusted" in policy.labels(row["method"], row["target"])
+        has_injection = any(cls == "injection" for cls, _ in call.found["results"])
+        if (
+            (is_untrusted or has_injection)
+            and row["outcome"] != "not_forwarded"
+            and self._holds.is_contained(principal)
+        ):
+            self._marks[who] = row["time"]
 
     def _same_rules_applied(self, call: RecordedCall, principal: Principal, rules: tuple[Any, Any]) -> bool:
         try:

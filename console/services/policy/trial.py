@@ -8,6 +8,7 @@ from pydantic import AliasChoices, BeforeValidator, Field, JsonValue, model_vali
 
 from console.parsing import choose
 from detectors import MessageKind
+from gateway.approvals.holds import Holds, needs
 from gateway.identity import development
 from gateway.identity.principal import Principal, as_machine
 from gateway.identity.verifier import require_person
@@ -41,6 +42,7 @@ class Question(Section):
     prompt: str | None = None
     arguments: dict[str, JsonValue] = {}
     result: JsonValue = None
+    marked: bool = False
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -93,11 +95,35 @@ class Trial:
             sent = {"uri" if question.resource else "name": target, "arguments": question.arguments}
             forwarded = self._inspect(sent, permit, "arguments", steps)
             permit.check_arguments(forwarded["arguments"], principal)
+            if question.tool is not None:
+                self._check_holds(question, route, principal, permit, forwarded["arguments"], steps)
             if question.result is not None:
                 self._inspect(question.result, permit, "results", steps)
         except Refusal as refusal:
             steps.append(Step("block", refusal.rule, refusal.reason, refusal.key))
         return steps
+
+    def _check_holds(
+        self,
+        question: Question,
+        route: str,
+        principal: Principal,
+        permit: Permit,
+        arguments: Any,
+        steps: list[Step],
+    ) -> None:
+        holds, policy = Holds(self._config), RoutePolicy(self._config, route)
+        if asked := permit.approval(arguments):
+            raise Refusal(
+                "approval.required", f"the call is held for approval by {needs(asked[0])}", key=asked[1]
+            )
+        if holds.is_contained(principal) and (risk := holds.risk(policy, str(question.tool), arguments)):
+            held = f"the call is held for approval by the person: {risk.why}"
+            held += "" if risk.is_certain else ", unless the person has allowed it or a private tool gave it"
+            if question.marked:
+                raise Refusal("approval.required", held, key=permit.key)
+            reason = f"the agent is contained, so once it has read untrusted content {held}"
+            steps.append(Step("pass", "contained", reason, permit.key))
 
     def _principal(self, question: Question, route: str) -> Principal:
         agent = question.agent or choose("agent", None, self._config.routes[route].agents)

@@ -34,12 +34,15 @@ routes:
         tools: ["get_*"]
       triage-bot:
         tools: [get_customer]
+      inbox-bot:
+        tools: [get_order]
 
   desk:
     upstream: http://127.0.0.1:9000/desk
     tools:
       read_ticket: {labels: [untrusted]}
-      send_email: {labels: [outbound]}
+      read_feedback: {labels: [untrusted]}
+      send_email: {labels: [outbound], destinations: [to]}
       post_comment: {labels: [outbound]}
     agents:
       support-bot:
@@ -47,6 +50,10 @@ routes:
       billing-bot:
         tools:
           send_email: {arguments: {email: pass}}
+      inbox-bot:   # its tools are private, untrusted and outbound, so it is contained
+        arguments: {email: pass}
+        results: {pii: pass}
+        tools: [read_feedback, send_email]
       triage-bot:
         tools: [read_ticket, post_comment]
         trifecta_waiver: Triage answers tickets from customer records; each such sequence raises an alert.

@@ -29,6 +29,8 @@ class Rules(Alerting):
         if kind == "definition":
             if rule in RULES:
                 self._definition(record, rule)
+        elif rule == "approval.required" and "approval" in record:
+            self._approval(record, rule)
         elif kind == "refusals" or rule == "deep.missed":
             self.alert(record, rule, about)
         elif record.get("decision") == "block" and (kind in MESSAGES or kind == "launch"):
@@ -42,6 +44,13 @@ class Rules(Alerting):
                 self.alert(record, f"finding.{cls}", about, message=message, classes=(cls,))
             if record.get("decision") == "redact" and not alarming:
                 self.alert(record, "finding.masked", about, message=message)
+
+    def _approval(self, record: Record, rule: str) -> None:
+        """One alert for each request, with its link, however often the call is repeated."""
+        if self.is_new(key := (rule, record["approval"])):
+            link = f"{self.context.config.base_url}/me/approvals/{record['approval']}"
+            facts = {"message": f"{link} ({record.get('reason')})", "call_ids": (record["call"],)}
+            self.respond(self.groups.begin(key, new_alert(alert_id(*key), record, rule, **facts)), record)
 
     def _definition(self, record: Record, rule: str) -> None:
         """Replicas may report the same definition, so its alert's id depends on nothing else.

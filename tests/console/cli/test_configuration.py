@@ -72,7 +72,7 @@ SECOND_ROUTE = "  hr: {upstream: 'http://127.0.0.1/mcp', audiences: ['http://127
         (CLEAN + "issuers: [{issuer: 'http://id.example.com'}]", "must use https"),
         (CLEAN + "listen: 8080", "HOST:PORT"),
         (CLEAN + SECOND_ROUTE, "routes.hr.audiences: .*also an audience of route crm"),
-        (TRIFECTA, r":6: .*\(crm/search_db\).*\(crm/search_w\*\).*\(crm/no\).*trifecta_waiver"),
+        (TRIFECTA + "kafka: {bootstrap: 'k:1'}", ":6: .*contained agents need `state.url`"),
         (CLEAN.encode("utf-16"), "is not UTF-8"),
         ("- a", "must be a mapping"),
     ],
@@ -83,9 +83,12 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, text, message):
         load_config(write(tmp_path, text))
 
 
-def test_a_waiver_lets_one_agent_hold_the_trifecta(tmp_path):
+def test_an_agent_with_the_trifecta_is_contained_unless_it_has_a_waiver(tmp_path):
+    printed = customs("check", "-c", write(tmp_path, TRIFECTA)).stdout
+    assert "bot is contained: its tools are private (crm/search_db), untrusted (crm/search_w*)," in printed
+    assert "no `destinations`, so none is known: no" in printed
     waived = TRIFECTA.replace("      bot:\n", "      bot:\n        trifecta_waiver: Reviewed.\n")
-    assert load_config(write(tmp_path, waived))
+    assert "contained" not in customs("check", "-c", write(tmp_path, waived)).stdout
 
 
 def test_check_lists_unlabelled_tools_and_exits_2_on_a_mistake(tmp_path):

@@ -110,3 +110,19 @@ def test_an_unattended_call_says_so(tmp_path, page):
         page.goto(f"{site.admin}/calls")
         page.locator("tr", has_text="unattended").locator("a.open").click()
         expect(page.locator("h1")).to_contain_text("unattended")
+
+
+def test_a_held_call_its_decision_and_the_call_that_ran_are_linked(tmp_path, page):
+    site, held = Site(tmp_path), {"approval": "a1", "decision": "block", "rule": "approval.required"}
+    decision = events.new_record(
+        "action", {"rule": "action.approve_call", "person": "vera", "approval": "a1"}
+    )
+    with open_trail(tmp_path, site.path.read_text()) as trail, site.running("console"):
+        trail.append(*trail.events(), *trail.events(**held), events.encode(decision))
+        trail.append(*trail.events(approval="a1", approved_by="vera"))
+        assert trail.verify().damage == []
+        page.goto(site.link())
+        page.goto(f"{site.admin}/calls/{trail.rows()[-1]['call_id']}")
+        expect(page.locator(".history")).to_contain_text("approve_call by vera")
+        page.get_by_role("link", name="Calls of this approval").click()
+        expect(page.locator("a.open")).to_have_count(2)

@@ -1,0 +1,127 @@
+"""The pages on which a person decides a held call, and takes back a destination."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Final
+
+from aiohttp import web
+
+from gateway.approvals.memory import Allowed
+from gateway.approvals.requests import NotWaiting, Request
+from gateway.pages.visit import Visit, Visitor, redirect
+from infra.http import Problem
+
+MAX_REASON_CHARACTERS: Final = 500
+
+
+class _Number(str):
+    """A number, in the very digits that the agent sent."""
+
+
+def is_theirs(visitor: Visitor, request: Request) -> bool:
+    if request.unattended:
+        return request.person.casefold() in (visitor.person.casefold(), visitor.email)
+    return visitor.is_(request.issuer, request.person)
+
+
+def may_decide(visitor: Visitor, request: Request) -> bool:
+    if not request.groups:
+        return is_theirs(visitor, request)
+    is_requester = is_theirs(visitor, request) or request.person.casefold() in (
+        visitor.person.casefold(),
+        visitor.name.casefold(),
+    )
+    return not is_requester and not visitor.groups.isdisjoint(request.groups)
+
+
+async def waiting_for(visit: Visit) -> list[Request]:
+    found = await visit.in_force.requests.all()
+    return [each for each in found if each.status == "waiting" and may_decide(visit.who, each)]
+
+
+async def show(visit: Visit, request_id: str) -> web.Response:
+    request = await _request(visit, request_id)
+    details = await visit.in_force.requests.details(request) if request.status == "waiting" else None
+    if not details:
+        return visit.say(*_outcome(request))
+    arguments = json.loads(details.arguments, parse_int=_Number, parse_float=_Number)
+    return visit.page(
+        "approval",
+        request=request,
+        fields=list(_fields(arguments, "")) if arguments else [],
+        unknown=details.unknown,
+        may_decide=may_decide(visit.who, request),
+        may_allow=_may_allow(request),
+    )
+
+
+async def decide(visit: Visit, request_id: str) -> web.Response:
+    request, requests, who = await _request(visit, request_id), visit.in_force.requests, visit.who
+    if not may_decide(who, request):
+        raise Problem(
+            403, "Someone else must decide", f"They must be in the group {' or '.join(request.groups)}."
+        )
+    if (decision := visit.form.get("decision")) not in ("approve", "deny"):
+        raise Problem(400, "Nothing was decided", "Choose Approve or Deny.")
+    details = await requests.details(request)
+    reason = " ".join(
+        visit.in_force.snapshot.inspector.excerpt(visit.form.get("reason", ""), advice=True).split()
+    )
+    try:
+        await requests.decide(request, decision == "approve", who.person, reason[:MAX_REASON_CHARACTERS])
+    except NotWaiting:
+        return visit.say("This call has been decided already", "Nothing was changed.", 409)
+    if decision == "deny":
+        return visit.say("Denied", "The call will not run, and the agent is told why.")
+    if details and _may_allow(request):
+        chosen = [
+            each for each in details.unknown if each.fingerprint and f"allow-{each.fingerprint}" in visit.form
+        ]
+        await requests.allow(request, chosen, who.person)
+    return visit.say("Approved", "The call runs once, when the agent repeats it. You can close this page.")
+
+
+async def own_destinations(visit: Visit) -> dict[str, Allowed]:
+    found = await visit.in_force.requests.allowed(visit.who.person)
+    return {fingerprint: it for fingerprint, it in found.items() if visit.who.is_(it.issuer, it.person)}
+
+
+async def forget(visit: Visit) -> web.Response:
+    if (fingerprint := visit.form.get("destination", "")) in await own_destinations(visit):
+        await visit.in_force.requests.forget(visit.who.person, fingerprint, visit.who.person)
+    return redirect(visit.home)
+
+
+def _may_allow(request: Request) -> bool:
+    """Only people allow destinations, and only for their own agents."""
+    return not request.groups and not request.unattended
+
+
+async def _request(visit: Visit, request_id: str) -> Request:
+    request = await visit.in_force.requests.find(request_id)
+    if not (request and (is_theirs(visit.who, request) or may_decide(visit.who, request))):
+        raise Problem(
+            403,
+            "There is nothing here for you to decide",
+            "The call is someone else's, has run, or has expired.",
+        )
+    return request
+
+
+def _outcome(request: Request) -> tuple[str, str]:
+    if request.status == "waiting":
+        return "This call is not ready", "Reload the page, or have the agent repeat the call."
+    return "Denied" if request.status == "denied" else "Approved", f"{request.by} has decided this call."
+
+
+def _fields(value: Any, path: str) -> Iterator[tuple[str, str, bool]]:
+    """Each value with its path, and whether it is text."""
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            name = key if key.isidentifier() else json.dumps(key, ensure_ascii=False)
+            yield from _fields(item, f"{path}.{name}" if path else name)
+    elif isinstance(value, list) and value:
+        for index, item in enumerate(value):
+            yield from _fields(item, f"{path}[{index}]")
+    else:
+        yield path, value if isinstance(value, str) else json.dumps(value), type(value) is str

@@ -1,0 +1,115 @@
+"""Reads destinations as the receiving tool would."""
+
+from email.utils import getaddresses
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from yarl import URL
+
+from gateway.approvals.destinations import Listed, of_call
+
+LISTED = Listed(["*@example.com", "https://*.example.com/*", "https://git.test/acme/*", "#team-*"])
+
+
+def is_listed(arguments, schema=None):
+    return all(it in LISTED for it in of_call(arguments, ["to", "message.url"], schema))
+
+
+@pytest.mark.parametrize(
+    "to",
+    [
+        "Ana@EXAMPLE.com",
+        ["a@example.com", "b@example.com; c@example.com,"],
+        '"Lind, Maria" <m@example.com>, Bob Ö <b@example.com>',
+        {"emailAddress": {"name": "Bob", "address": "b@example.com"}},
+        "HTTPS://Docs.Example.com:443/a?b=c#d",
+        "https://someone@a.b.example.com",
+        "https://git.test/acme/app",
+        "#Team-Red",
+    ],
+)
+def test_other_spellings_of_a_listed_destination_are_known(to):
+    assert is_listed({"to": to, "cc": "", "bcc": None, "body": "Read notes.txt, e.g. with a@other.org."})
+
+
+@pytest.mark.parametrize(
+    "to",
+    [
+        *("a@example.com, e@evil.test", "a@example.com e@evil.test", "a@example.com\r\nBcc: e@evil.test"),
+        *('"a@example.com" <e@evil.test>', "e@evil.test <a@example.com>", "e@evil.test (a@example.com)"),
+        *("e%evil.test@example.com", '"e@evil.test"@example.com', "e@evil.test@example.com"),
+        *("a@example.com.evil.test", "a@evilexample.com", "a@exаmple.com", "a@example.com\u200b"),
+        *(
+            "https://a.example.com@evil.test/",
+            "https://evil.test\\@a.example.com/",
+            "https://evil.test/.example.com/",
+        ),
+        *(
+            "https://evil.test#.example.com/",
+            "https://evil.test?.example.com/",
+            "https://a.example.com.evil.test/",
+        ),
+        *(
+            "http://a.example.com/",
+            "https://a.example.com:8443/",
+            "https://a.example.com/go?to=https://evil.test",
+        ),
+        *(
+            "https://git.test/acme/../evil",
+            "https://git.test/acme/%2e%2e/evil",
+            "#team-a #other",
+            "#team-a@evil.test",
+        ),
+        *(
+            True,
+            1.5,
+            "",
+            [],
+            {"name": "e@evil.test", "address": "a@example.com"},
+            {"e@evil.test": "a@example.com"},
+        ),
+    ],
+)
+def test_what_leads_elsewhere_or_cannot_be_read_is_unknown(to):
+    assert not is_listed({"to": to})
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"BCC": "e@evil.test"},
+        {"message": [{"url": "https://evil.test"}]},
+        *(
+            {"body": text}
+            for text in ("![](https://evil.test/?d=1)", "go to www.evil.test.", '<img src="//evil.test/a">')
+        ),
+        *(
+            {"body": text}
+            for text in ("evil.com/a", "https&#58;//evil.test", "https://a.example.com)@evil.test")
+        ),
+        {"blocks": '[{"text": "https:\\/\\/evil.test"}]'},
+        {"body": '{"a": "https://evil.test", "a": 1}'},
+        {"links": {"https://evil.test": "a key"}},
+    ],
+)
+def test_other_arguments_and_links_in_the_body_count_too(more):
+    assert not is_listed({"to": "a@example.com", **more})
+
+
+def test_a_call_may_name_nowhere_only_if_its_schema_allows_that():
+    schema = {"properties": {"to": {}, "message": {}}}
+    assert is_listed({}, schema) and not is_listed({}, schema | {"required": ["to"]}) and not is_listed({})
+
+
+PIECES = ["a@example.com", "e@evil.test", "https://", "a.example.com", "evil.test", *'<>"(),;:@/\\#?. \n']
+
+
+@settings(derandomize=True, max_examples=3000, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=7).map("".join))
+def test_other_parsers_find_no_outsider_in_what_counts_as_known(text):
+    if is_listed({"to": text}):
+        if text.strip(" \n,;").startswith("https://"):
+            assert (URL(text.strip(" \n,;").split()[0]).host or "") != "evil.test"
+        else:
+            assert not any(address.endswith("@evil.test") for _, address in getaddresses([text]))
