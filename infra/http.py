@@ -5,6 +5,7 @@ import errno
 import resource
 import ssl
 import time
+import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -77,3 +78,12 @@ async def read_at_most(stream: aiohttp.StreamReader, limit: int) -> bytes | None
         if size > limit:
             return None
     return b"".join(chunks)
+
+
+def proxy_for(url: URL) -> URL | None:
+    """The proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` choose for a URL, in either letter case."""
+    proxies = urllib.request.getproxies_environment()
+    proxy = proxies.get(url.scheme)
+    if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", proxies):  # type: ignore[attr-defined]
+        return None
+    return URL(proxy if "://" in proxy else f"http://{proxy}")

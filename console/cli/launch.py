@@ -8,6 +8,7 @@ from pathlib import Path
 
 import aiohttp
 import click
+from yarl import URL
 
 from console.cli.base import Installation, command
 from console.services.review import local_operator
@@ -16,6 +17,7 @@ from gateway.identity.secret import Secret
 from gateway.inspection.inspector import Inspector
 from gateway.reports import launches
 from gateway.reports.launches import LaunchReport
+from infra.http import proxy_for
 from infra.keys import Keys
 from infra.log import open_log
 from infra.tls import client_context
@@ -121,6 +123,7 @@ async def _record(config: Config, report: LaunchReport) -> None:
                 headers={"Authorization": f"Bearer {token}"},
                 ssl=client_context(tls) if tls else True,
                 allow_redirects=False,
+                proxy=proxy_for(URL(url)),
             ) as response,
         ):
             if response.status != 200:

@@ -20,7 +20,7 @@ _HEADER_NAMES = re.compile(r"[\w ,.-]*", re.ASCII)
 
 
 def _origin(url: str) -> str:
-    return str(URL(url).origin())
+    return str(URL(url).origin()).lower()
 
 
 class Site:

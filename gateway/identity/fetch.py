@@ -1,5 +1,6 @@
 """Fetches from identity providers, without letting their documents steer us into a private network."""
 
+import asyncio
 import base64
 import ipaddress
 import socket
@@ -11,7 +12,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from infra.http import read_at_most, same_origin
+from infra.http import proxy_for, read_at_most, same_origin
 from infra.tls import client_context
 from schemas.config.base import ClientTls
 from schemas.config.identity import OAuthClient
@@ -52,6 +53,17 @@ def _public_socket(info: aiohttp.AddrInfoType) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
+async def _require_public_name(url: URL) -> None:
+    """Behind a proxy, which makes the connection itself, every address of the name must be public.
+
+    If DNS then gave the proxy a private one, that host would lack a certificate for the name.
+    """
+    async with asyncio.timeout(TIMEOUT_SECONDS):
+        found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+    if private := [address[0] for *_, address in found if not is_public(str(address[0]))]:
+        raise PermissionError(f"{private[0]} is not a public address")
+
+
 async def fetch_json(
     url: str,
     tls: ClientTls | None = None,
@@ -75,8 +87,11 @@ async def fetch_json(
         guarded = learnt_from is not None and not same_origin(URL(url), URL(learnt_from))
         if guarded and URL(url).scheme != "https":
             raise FetchError(f"{shown} is neither on the issuer's origin nor HTTPS, so it is not fetched")
+        if (proxy := proxy_for(URL(url))) and guarded:
+            await _require_public_name(URL(url))
         connector = aiohttp.TCPConnector(
-            ssl=client_context(tls) if tls else True, socket_factory=_public_socket if guarded else None
+            ssl=client_context(tls) if tls else True,
+            socket_factory=_public_socket if guarded and not proxy else None,
         )
         async with (
             aiohttp.ClientSession(
@@ -88,12 +103,15 @@ async def fetch_json(
                 data=form or body or None,
                 headers=headers,
                 allow_redirects=False,
+                proxy=proxy,
             ) as response,
         ):
             content = await read_at_most(response.content, MAX_DOCUMENT_BYTES)
     except TimeoutError:
         raise FetchError(f"{shown} did not answer in {TIMEOUT_SECONDS} s") from None
-    except (aiohttp.ClientError, ValueError) as error:
+    except aiohttp.ClientHttpProxyError as error:  # its text may hold the proxy's password
+        raise FetchError(f"{shown} could not be fetched: the proxy answered {error.status}") from None
+    except (aiohttp.ClientError, ValueError, OSError) as error:
         raise FetchError(f"{shown} could not be fetched: {error}") from None
     if content is None:
         raise FetchError(f"{shown} is larger than {MAX_DOCUMENT_BYTES} bytes")

@@ -12,6 +12,7 @@ from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import AuthenticationFailedError
 from cachetools import cached
 
+from infra.pools import pool_for
 from schemas.config.log import Sasl
 from schemas.errors import ConfigError
 
@@ -55,7 +56,7 @@ class _Provider(AbstractTokenProvider):  # type: ignore[misc]
         form = {"grant_type": "client_credentials"} | ({"scope": sasl.scope} if sasl.scope else {})
         # RFC 6749, 2.3.1
         client = f"{quote_plus(sasl.username)}:{quote_plus(sasl.password.get_secret_value())}"
-        with urllib3.PoolManager(timeout=FETCH_SECONDS, retries=False) as pool:
+        with pool_for(str(sasl.token_url), timeout=FETCH_SECONDS, retries=False) as pool:
             headers = urllib3.make_headers(basic_auth=client)
             reply = pool.request(
                 "POST", str(sasl.token_url), fields=form, headers=headers, encode_multipart=False

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import orjson
 import urllib3
 
+from infra.pools import pool_for
 from infra.store import Row
 from infra.tls import client_context
 from processors.sinks import formats
@@ -82,7 +83,7 @@ class Sender:
         sent.update({name: value.get_secret_value() for name, value in self.sink.headers.items()})
         try:
             # With no retries, it follows no redirect either.
-            with urllib3.PoolManager(ssl_context=tls, timeout=SEND_SECONDS, retries=False) as pool:
+            with pool_for(url, ssl_context=tls, timeout=SEND_SECONDS, retries=False) as pool:
                 reply = pool.request("POST", url, body=body, headers=sent, preload_content=False)
                 reply.close()
         except urllib3.exceptions.HTTPError as error:

@@ -3,7 +3,7 @@
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from schemas.config import checks
 from schemas.config.alerts import Alerts
@@ -25,6 +25,13 @@ RouteName = Annotated[str, StringConstraints(pattern=ROUTE_NAME)]
 ClassName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$", max_length=40)]
 
 
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    if not (parts.scheme and parts.hostname) or parts.port == 0:
+        raise ValueError("must be an origin, such as https://app.example.com or chrome-extension://ID")
+    return url
+
+
 class Config(Section):
     """A Customs configuration."""
 
@@ -35,8 +42,8 @@ class Config(Section):
     public_url: HttpUrl | None = None
     """How callers reach `listen`. Absent: `http://<listen>`."""
     tls: ServerTls | None = None
-    allowed_origins: list[HttpUrl] = []
-    """Browser origins that may call, beside the public URL's own."""
+    allowed_origins: list[Annotated[str, AfterValidator(_origin)]] = []
+    """Browser origins that may call, of any scheme, beside the public URL's own."""
     allowed_hosts: list[str] = []
     """`Host` values to accept, beside the public URL's and the listening address."""
     workers: int = Field(1, ge=1, le=256)
