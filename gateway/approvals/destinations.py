@@ -14,6 +14,7 @@ from gateway.protocol.jsontext import get
 from schemas.globs import Globs
 
 MAX_DESTINATIONS: Final = 1000
+MAX_VALUES: Final = 5000  # remembered from one message
 MAX_CHARACTERS: Final = 2048  # of one destination
 
 _ALWAYS: Final = ("to", "cc", "bcc")  # these count, whether or not they are declared
@@ -22,7 +23,7 @@ _HOST: Final = r"[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63}){0,20}"
 # No `%`, `!` or quotes before the `@`, with which a mail server may route elsewhere.
 _ADDRESS: Final = re.compile(rf"[\w.+'-]{{1,64}}@{_HOST}", re.A | re.I)
 _NAMED: Final = re.compile(r'(?:"([^"\\]*)"|([^"<>():\\]*?)) *<([^<>]*)>')
-_ITEM: Final = re.compile(r'(?:"[^"]*"|[^,;])+')
+_ITEM: Final = re.compile(r'(?:"[^"]*"|[^,;])++')
 _URL: Final = re.compile(
     rf"(?:([a-z][a-z0-9+.-]*)://(?:[\w.%:+-]*@)?|//)?({_HOST})\.?(?::(\d{{1,5}}))?(/[^?#\\]*)?(\?[^#]*)?(?:#.*)?",
     re.A | re.I,
@@ -55,16 +56,15 @@ def of_call(arguments: Any, declared: Sequence[str], schema: Any = None) -> list
     A call may name nowhere only if the tool's schema has those arguments and requires none of them.
     """
     paths = {*(name.lower() for name in declared), *_ALWAYS}
-    named = [it for path in sorted(paths) for value in _at(arguments, path.split(".")) for it in _read(value)]
+    values = (value for path in sorted(paths) for value in _at(arguments, path.split(".")))
+    named = list(islice((it for value in values for it in _read(value)), MAX_DESTINATIONS))
     if not named and not _are_optional({name.partition(".")[0] for name in declared}, schema):
         named = [Destination("unreadable", "(none is named)")]
     linked = (link for text in texts_in(arguments) for link in _links(text))
     found = [*named, *islice(linked, MAX_DESTINATIONS)]
-    return (
-        list(dict.fromkeys(found))
-        if len(found) <= MAX_DESTINATIONS
-        else [Destination("unreadable", "(too many)")]
-    )
+    if len(found) >= MAX_DESTINATIONS:
+        return [Destination("unreadable", "(too many)")]
+    return list(dict.fromkeys(found))
 
 
 def whole_values(value: Any) -> Iterator[str]:
@@ -74,12 +74,18 @@ def whole_values(value: Any) -> Iterator[str]:
             yield from (it.text for it in found if it.kind != "unreadable")
 
 
-def mentioned(value: Any) -> Iterator[str]:
-    """Every destination that a server could take from these values, whole or from within their text."""
-    for text in texts_in(value):
-        found = [*(_read(text) if len(text) <= MAX_CHARACTERS else ()), *_links(text)]
-        yield from (name for it in found if it.kind != "unreadable" for name in (it.text, it.broadly))
-        yield from (address.lower().strip("'") for address in ("@" in text and _ADDRESS.findall(text)) or ())
+def mentioned(value: Any) -> set[str] | None:
+    """Every destination that a server could take from these values, or None if there are too many."""
+    found = list(islice((it for text in texts_in(value) for it in _within(text)), MAX_VALUES))
+    readable = {name for it in found if it.kind != "unreadable" for name in (it.text, it.broadly)}
+    return readable if len(found) < MAX_VALUES else None
+
+
+def _within(text: str) -> Iterator[Destination]:
+    yield from _read(text) if len(text) <= MAX_CHARACTERS else ()
+    yield from _links(text)
+    for address in _ADDRESS.finditer(text) if "@" in text else ():
+        yield Destination("address", address[0].lower().lstrip("'"))
 
 
 def texts_in(value: Any, everything: bool = True) -> Iterator[str]:
@@ -127,8 +133,8 @@ def _read(value: Any) -> Iterator[Destination]:
             if not (has_address and key.lower() in _DESCRIBES and "@" not in str(item)):
                 yield from _read(item)
     elif type(value) in (str, int) and str(value).strip(" \r\n").isprintable():
-        for item in _ITEM.findall(str(value).strip(" \r\n")):
-            item = item.strip()
+        for match in _ITEM.finditer(str(value).strip(" \r\n")):
+            item = match[0].strip()
             is_list = "<" not in item and ("@" in item or "://" in item)
             yield from map(_one, item.split() if is_list or not item else [item])
     elif value is not None:

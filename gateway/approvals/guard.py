@@ -13,9 +13,9 @@ import orjson
 from detectors import marker, splice
 from gateway import links, threads
 from gateway.approvals import destinations
-from gateway.approvals.destinations import Destination
+from gateway.approvals.destinations import MAX_VALUES, Destination
 from gateway.approvals.holds import needs
-from gateway.approvals.memory import MAX_VALUES, Mark
+from gateway.approvals.memory import Mark
 from gateway.approvals.requests import Details, Request, Unknown
 from gateway.audit.call import CallRecord
 from gateway.exchange.release import Release
@@ -98,9 +98,7 @@ class Guard:
         if asked:
             await self._hold(asked, why, mark, unknown)
         if self._is_contained and self._holds.learns and await self._could_plant():
-            values = await threads.run(
-                self._principal.owner, size, set[str], destinations.mentioned(self._arguments)
-            )
+            values = await threads.run(self._principal.owner, size, destinations.mentioned, self._arguments)
             await self._memory.note_sent(self._holds, self._principal, values)
 
     async def _could_plant(self) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Final
 
 from cachetools import LRUCache
@@ -16,7 +15,6 @@ from gateway.shared import WATCH_SECONDS, Shared, key_of
 from infra.state import StateUnavailable
 
 MAX_REMEMBERED: Final = 100_000
-MAX_VALUES: Final = 5000  # taken from one message
 # A mark is stored for this much longer than it must last, so that most further reads need not renew it.
 MARK_SLACK: Final = 1.1
 # What an agent planted at a server stays there, so it is remembered for longer than what it read.
@@ -84,12 +82,11 @@ class Memory:
     async def note_read(self, holds: Holds, principal: Principal, values: Iterable[str]) -> None:
         """Makes values from a trusted source known, unless a marked agent sent them first."""
         with suppress(StateUnavailable):  # they then stay unknown
-            await self._note(holds, principal, list(islice(values, MAX_VALUES)), _READ, READ_SECONDS)
+            await self._note(holds, principal, values, _READ, READ_SECONDS)
 
-    async def note_sent(self, holds: Holds, principal: Principal, values: set[str]) -> None:
-        await self._note(
-            holds, principal, [_TOO_MUCH] if len(values) > MAX_VALUES else values, _SENT, SENT_SECONDS
-        )
+    async def note_sent(self, holds: Holds, principal: Principal, values: set[str] | None) -> None:
+        """None stands for more than can be remembered, after which nothing that is read counts as known."""
+        await self._note(holds, principal, [_TOO_MUCH] if values is None else values, _SENT, SENT_SECONDS)
 
     async def unknown(
         self, holds: Holds, principal: Principal, destinations: Sequence[Destination]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Final
+from urllib.parse import urlencode
 
 import orjson
 from authlib.oauth2 import ClientAuth, OAuth2Client
@@ -52,7 +53,9 @@ class OAuth:
         self._route, self._settings = route, settings_of(route)
         self._tls = route.tls if route else None
 
-    async def registered(self, provider: Provider, redirect_uri: str, shared: Shared) -> Provider:
+    async def registered(
+        self, provider: Provider, redirect_uri: str, scopes: Sequence[str], shared: Shared
+    ) -> Provider:
         """The provider with a client id, which is registered there once if there is no other."""
         if self._settings and self._settings.client_id and not self._settings.issuer:
             key = f"provider/{binding_of(self._route)}"
@@ -64,21 +67,22 @@ class OAuth:
                 )
         if provider.client_id:
             return provider
-        key = _registration_key(provider, redirect_uri)
-        method, client_id, secret = await shared.get(key, tuple[str, str, str]) or await self._register(
-            provider, redirect_uri, shared
-        )
+        # Some providers let a client ask only for the scopes that it registered with.
+        metadata = client_metadata(redirect_uri) | ({"scope": " ".join(sorted(scopes))} if scopes else {})
+        known = await shared.get(_registrations(provider) + digest(metadata), tuple[str, str, str])
+        method, client_id, secret = known or await self._register(provider, metadata, shared)
         return structs.replace(provider, auth_method=method, client_id=client_id, client_secret=secret)
 
-    async def _register(self, provider: Provider, redirect_uri: str, shared: Shared) -> tuple[str, str, str]:
+    async def _register(
+        self, provider: Provider, metadata: dict[str, Any], shared: Shared
+    ) -> tuple[str, str, str]:
         if not provider.registration_endpoint:
             raise FetchError(
                 f"{provider.issuer} registers no clients. An operator registers one there with the redirect "
-                f"URI {redirect_uri}, and gives the route's credential its `client_id`"
+                f"URI {metadata['redirect_uris'][0]}, and gives the route's credential its `client_id`"
             )
-        metadata = client_metadata(redirect_uri) | {"token_endpoint_auth_method": provider.auth_method}
-        body, headers = orjson.dumps(metadata).decode(), {"Content-Type": JSON}
-        answer = await self._post(provider, provider.registration_endpoint, body, headers)
+        body = orjson.dumps(metadata | {"token_endpoint_auth_method": provider.auth_method}).decode()
+        answer = await self._post(provider, provider.registration_endpoint, body, {"Content-Type": JSON})
         if not isinstance(client_id := answer.get("client_id"), str):
             raise FetchError(f"{provider.issuer} gave no client id")
         secret, method = str(answer.get("client_secret") or ""), answer.get("token_endpoint_auth_method")
@@ -90,13 +94,13 @@ class OAuth:
         client, seconds = (method if secret else "none", client_id, secret), float(REGISTRATION_SECONDS)
         if isinstance(ends := answer.get("client_secret_expires_at"), int) and ends:
             seconds = min(seconds, (ends - shared.clock.time()) / 2)
-        await shared.put(_registration_key(provider, redirect_uri), client, seconds)
+        await shared.put(_registrations(provider) + digest(metadata), client, seconds)
         return client
 
     @staticmethod
     async def unregister(provider: Provider, shared: Shared) -> None:
         """Has the next connection register anew, because the provider has forgotten the client."""
-        await shared.state.clear(_registration_key(provider, ""))
+        await shared.state.clear(_registrations(provider))
 
     @staticmethod
     def authorization_url(
@@ -135,6 +139,8 @@ class OAuth:
         configured = self._settings and self._settings.client_secret
         secret = configured.get_secret_value() if configured else provider.client_secret
         auth = ClientAuth(provider.client_id, secret, provider.auth_method)
+        if provider.auth_method == "client_secret_basic":  # MCP's own SDKs look for the id in the body too
+            body += "&" + urlencode({"client_id": provider.client_id})
         _, headers, body = auth.prepare("POST", url, {"Content-Type": _FORM}, body)
         return await self._post(provider, url, body, dict(headers))
 
@@ -142,10 +148,8 @@ class OAuth:
         return await fetch_json(url, self._tls, learnt_from=provider.trusted, body=body, headers=headers)
 
 
-def _registration_key(provider: Provider, redirect_uri: str) -> str:
-    return (
-        f"registration/{digest(provider.issuer, provider.resource)}/{redirect_uri and digest(redirect_uri)}"
-    )
+def _registrations(provider: Provider) -> str:
+    return f"registration/{digest(provider.issuer, provider.resource)}/"
 
 
 def _tokens(answer: dict[str, Any], now: float, old: Tokens) -> Tokens:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from importlib.resources import files
 from typing import Final
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from aiohttp import web
 from yarl import URL
@@ -24,7 +24,7 @@ MAX_PATH_CHARACTERS: Final = 200
 
 # There is no `form-action`: browsers apply it to the redirect that follows consent.
 HEADERS: Final = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'self'; base-uri 'none'; "
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; base-uri 'none'; "
     "frame-ancestors 'none'",
     "Cache-Control": "no-store",
     "Referrer-Policy": "same-origin",
@@ -70,7 +70,9 @@ async def _signed_in(registry: Registry, visit: Visit, path: list[str]) -> web.R
     if not visit.visitor:
         if method != "GET" or path[:1] == ["callback"]:
             raise Problem(401, "You are not signed in", "Nothing was changed. Open the link again.")
-        return await sessions.start(visit, "".join(f"/{segment}" for segment in path)[:MAX_PATH_CHARACTERS])
+        return await sessions.start(
+            visit, "".join(f"/{quote(segment, errors='replace')}" for segment in path)[:MAX_PATH_CHARACTERS]
+        )
     if method == "POST":
         await _read_form(visit)
     suspension = registry.control.get(("person_suspension", visit.who.person))

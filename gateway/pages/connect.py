@@ -83,7 +83,7 @@ async def agree(visit: Visit, link_id: str) -> web.Response:
     if consent.provider:
         oauth, back = OAuth(visit.config.routes[invitation.route]), _redirect_uri(visit, invitation.route)
         with _blaming_the_provider():
-            provider = await oauth.registered(consent.provider, back, visit.shared)
+            provider = await oauth.registered(consent.provider, back, consent.scopes, visit.shared)
         state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(48)
         begun = structs.replace(consent, provider=provider, state=state, verifier=verifier)
         await visit.shared.put(key, begun, LINK_SECONDS)

@@ -61,7 +61,7 @@ class Visit:
         return self.page("message", status, title=title, detail=detail, failed=status >= 400)
 
     def cookie(self, purpose: str) -> str:
-        return self.request.cookies.get(self._cookie_name(purpose), "")
+        return self.request.cookies.get(self._cookie_name(purpose), "").encode(errors="replace").decode()
 
     def set_cookie(self, response: web.Response, purpose: str, value: str, seconds: float) -> None:
         # Not Strict: the issuer's redirect, and a link in a chat, arrive from another site.

@@ -1,5 +1,6 @@
 """Each person's own account at a server."""
 
+import asyncio
 import contextlib
 import json
 import time
@@ -11,12 +12,18 @@ import re2
 from aiohttp import web
 from yarl import URL
 
+from console.services.shared import changing
 from gateway.connections import discovery
+from gateway.connections.records import LINK_SECONDS, Connections
 from gateway.identity.fetch import FetchError
-from tests.support.programs import eventually
+from infra.config_file import load_config
+from tests.support.clock import MovableClock
+from tests.support.kafka import kafka_settings, messages
+from tests.support.programs import eventually, free_port, running
 from tests.support.provider import Browser, link_in
 from tests.support.servers import python_client
 from tests.support.stack import Stack
+from tests.support.third_party import python_bin
 from tests.support.upstream import serving, text_result
 
 LATIN_1 = re2.Options()
@@ -64,6 +71,17 @@ def test_a_link_of_someone_else_altered_or_replayed_connects_nothing(company, an
     company.one.customs("connections", "revoke", "hub", ana.name)
     assert ana.browser.get(link).status_code == ana.browser.submit(page).status_code == 403
     assert link_in(eve.call("hub", "whoami")) != link
+
+
+def test_a_link_expires(company, ana):
+    async def invitation_after(seconds):
+        async with changing(load_config(company.one.path)) as (config, shared, recorder):
+            shared.clock = MovableClock()
+            shared.clock.advance(seconds)
+            return await Connections(config, shared, recorder).invitation(ana.name, link.rpartition("/")[2])
+
+    link = link_in(ana.call("hub", "whoami"))
+    assert [bool(asyncio.run(invitation_after(seconds))) for seconds in (0, LINK_SECONDS)] == [True, False]
 
 
 def test_the_way_back_works_once_and_only_in_the_browser_that_consented(company, ana):
@@ -282,8 +300,14 @@ def test_while_the_state_is_away_only_the_calls_that_need_it_are_refused(company
 def test_no_token_is_in_a_file_the_database_or_a_log(company, ana):
     ana.connect()
     ana.race(2, "hub", "leak")
+    kafka = kafka_settings()
+    with (on_kafka := company.replica("kafka", kafka=kafka)).running("gateway"):
+        company.third_party.access.clear()
+        assert "You sent" in ana.call("hub", "leak", at=on_kafka).text
+        published = [it.value for topic in ("events", "control") for it in messages(kafka, topic)]
+    assert any(b"You sent" in value for value in published)
     files = [path for folder in (company.folder, company.postgres.folder) for path in folder.rglob("*")]
-    parts = [company.postgres.tool("pg_dump", company.database).stdout]
+    parts = [*published, company.postgres.tool("pg_dump", company.database).stdout]
     for path in files:
         with contextlib.suppress(OSError):
             parts.append(path.read_bytes())
@@ -316,6 +340,38 @@ def test_with_development_tokens_one_machine_is_enough_and_suspending_and_erasin
         eventually(lambda: stack.call("whoami", token=token).status == 200)
         assert "Revoked 1" in stack.customs("audit", "erase", "--person", "dev", "--yes").stdout
         eventually(lambda: stack.call("whoami", token=token).result.get("isError"), 5)
+
+
+FASTMCP_SERVER = """
+import sys
+from fastmcp import FastMCP
+from fastmcp.server.auth.providers.in_memory import InMemoryOAuthProvider
+from mcp.server.auth.settings import ClientRegistrationOptions
+
+options = ClientRegistrationOptions(enabled=True, valid_scopes=["notes"])
+url = f"http://127.0.0.1:{sys.argv[1]}"
+auth = InMemoryOAuthProvider(base_url=url, client_registration_options=options, required_scopes=["notes"])
+server = FastMCP("notes", auth=auth)
+
+@server.tool
+def expire() -> str:
+    auth.access_tokens.clear()
+    return "expired"
+
+server.run("http", host="127.0.0.1", port=int(sys.argv[1]), show_banner=False)
+"""
+
+
+def test_fastmcps_own_oauth_server_registers_connects_and_refreshes(company, ana, tmp_path):
+    port = free_port()
+    route = company.routes()["hub"] | {"upstream": f"http://127.0.0.1:{port}/mcp"}
+    stack = Stack(tmp_path, **company.settings | {"routes": {"notes": route}})
+    token = stack.token("notes", ana.name, iss=company.issuer.url)
+    server = [python_bin() / "python", "-c", FASTMCP_SERVER, port]
+    with running(server, tmp_path / "server.log", port=port), stack.running("gateway"):
+        page = ana.browser.get(link_in(stack.call("expire", route="notes", token=token)))
+        assert "Connected" in ana.browser.submit(page).text
+        assert [stack.call("expire", route="notes", token=token).text for _ in range(2)] == ["expired"] * 2
 
 
 def test_with_kafka_connections_need_a_shared_state(tmp_path):
