@@ -22,6 +22,7 @@ CSV_COLUMNS: Final = (
     *("argument_classes", "result_classes", "deep_classes", "classified"),
     *("decision", "step", "rule", "reason", "outcome", "status", "duration_us"),
     *("protocol_version", "policy_version", "trace_id", "chain", "seq", "prev_hash", "hash", "unattended"),
+    "server_version",
 )
 DIRECTIONS: Final = {"arguments": "argument_classes", "results": "result_classes", "deep": "deep_classes"}
 

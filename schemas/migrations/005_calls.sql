@@ -2,6 +2,7 @@
 ALTER TABLE summaries ADD COLUMN IF NOT EXISTS unattended SimpleAggregateFunction(max, UInt8);
 ALTER TABLE summaries ADD COLUMN IF NOT EXISTS approval SimpleAggregateFunction(max, String) CODEC(ZSTD(1));
 ALTER TABLE summaries ADD COLUMN IF NOT EXISTS approved_by SimpleAggregateFunction(max, LowCardinality(String));
+ALTER TABLE summaries ADD COLUMN IF NOT EXISTS server_version SimpleAggregateFunction(max, LowCardinality(String));
 
 -- Verification runs this SELECT again, from this file, and compares the result with the table.
 ALTER TABLE derive_summaries MODIFY QUERY
@@ -42,7 +43,8 @@ SELECT
     arrayDistinct(groupArrayArrayIf(r.classes, event = 'deep')) AS deep_classes,
     max(toUInt8(r.unattended)) AS unattended,
     max(r.approval) AS approval,
-    max(r.approved_by) AS approved_by
+    max(r.approved_by) AS approved_by,
+    max(r.server_version) AS server_version
 FROM (
     SELECT
         chain, seq, call_id, person, toString(kind) AS event,
@@ -51,7 +53,8 @@ FROM (
             policy_version String, trace_id String, span_id String, parent_id String, decision String,
             step String, rule String, reason String, classes Array(String), shadow_version String,
             shadow_decision String, shadow_reason String, outcome String, status UInt16,
-            duration_us UInt64, cut Bool, unattended Bool, approval String, approved_by String)') AS r,
+            duration_us UInt64, cut Bool, unattended Bool, approval String, approved_by String,
+            server_version String)') AS r,
         toInt8(if(event = 'deep', 0, indexOf(['modify', 'redact', 'block'], r.decision))) AS strength
     FROM records
     WHERE kind IN ('call', 'message', 'close', 'deep', 'model')
@@ -78,6 +81,6 @@ SELECT
     trace_id, span_id,
     lower(hex(substring(first_link, 5, 16))) AS chain,
     reinterpretAsUInt64(reverse(substring(first_link, 21, 8))) AS seq,
-    toBool(s.unattended) AS unattended, approval, approved_by
+    toBool(s.unattended) AS unattended, approval, approved_by, server_version
 FROM summaries AS s FINAL
 WHERE kind = 'call';

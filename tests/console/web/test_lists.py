@@ -103,13 +103,16 @@ def test_cut_lists_say_so(tmp_path, page):
 def test_an_unattended_call_says_so(tmp_path, page):
     site = Site(tmp_path)
     with open_trail(tmp_path, site.path.read_text()) as trail, site.running("console"):
-        trail.append(*trail.events(), *trail.events(unattended=True))
+        trail.append(
+            *trail.events(), *trail.events(unattended=True, closing={"server_version": "2024-11-05"})
+        )
         assert [row["unattended"] for row in trail.rows()] == [False, True]
         assert trail.verify().damage == []
         page.goto(site.link())
         page.goto(f"{site.admin}/calls")
         page.locator("tr", has_text="unattended").locator("a.open").click()
         expect(page.locator("h1")).to_contain_text("unattended")
+        expect(page.get_by_text("the server spoke 2024-11-05")).to_be_visible()
 
 
 def test_a_held_call_its_decision_and_the_call_that_ran_are_linked(tmp_path, page):

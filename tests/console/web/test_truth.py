@@ -157,6 +157,21 @@ def test_parallel_agents_of_the_official_sdk_keep_their_own_decisions(scene, pag
         expect(turn.locator("li", has_text=f"crm / {name}")).not_to_contain_text("inferred")
 
 
+def test_a_name_in_a_target_or_a_servers_error_is_masked_everywhere_and_erased(scene, page, visit):
+    token, uri = scene.token(person="reader"), "drive://legal/Complaint by Maria Lind.docx"
+    scene.upstream.answers["fails"] = lambda _: web.Response(
+        status=500, text="No account for Maria Lind here"
+    )
+    scene.send("resources/read", {"uri": uri}, token=token)
+    scene.call("fails", token=token)
+    pages = ["/calls?person=reader", "/calls.csv?person=reader", "/lineage?person=reader", "/alerts"]
+    pages += [f"/calls/{call}" for call in stored(scene, "person = 'reader'", 2)]
+    for path in pages:
+        assert not re.search("Maria|Lind", page.request.get(scene.admin + path).text()), path
+    scene.customs("audit", "erase", "--person", "Reader", "--yes")
+    assert not re.search("Maria|Lind", scene.customs("audit", "export", "--person", "reader").stdout)
+
+
 def test_steps_that_were_not_reached_had_no_result_or_were_missed_say_so(scene, page, visit):
     token, badges = scene.token(person="stepper"), page.locator(".steps .badge")
     url, _, body, headers, _ = scene.request("tools/call", {"name": "echo"}, token=token)
