@@ -1,5 +1,5 @@
 """Calls that wait for a person: because their grant says so, or because their agent is contained.
 
-Start at `guard.py`, which the relay calls. `holds.py` and `destinations.py` decide, with no I/O.
-`requests.py` and `memory.py` keep what replicas share.
+Start at `guard.py`, which the relay calls, and which asks `containment.py` about a contained agent.
+`holds.py` and `destinations.py` decide, with no I/O. `requests.py` and `memory.py` keep what replicas share.
 """

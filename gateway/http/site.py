@@ -72,7 +72,8 @@ class Site:
         """What a client is to ask for. Entra takes a scope only behind the URI of its API."""
         config = self._config
         scopes = [*config.routes[route].scopes, *needed]
-        if {issuer.preset for issuer in config.issuers} == {"entra"}:
+        presets = {issuer.preset for issuer in config.issuers}
+        if presets == {"entra"} or ("entra" in presets and any("://" in it for it in scopes)):
             api = next((it.rpartition("/")[0] for it in scopes if "://" in it), config.resource_uri(route))
             scopes = [it if "://" in it or it in _OPENID_SCOPES else f"{api}/{it}" for it in scopes]
         return list(dict.fromkeys(scopes))

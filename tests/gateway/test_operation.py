@@ -164,3 +164,4 @@ def test_the_gateway_loads_neither_faust_nor_clickhouse_nor_a_model(tmp_path, up
     loaded = set(re.findall(r"^import time:.*\| +(\w+)", stack.log.read_text(), re.MULTILINE))
     assert {"aiohttp", "hyperscan"} <= loaded
     assert not loaded & {"faust", "chdb", "clickhouse_connect", "onnxruntime", "torch", "spacy", "processors"}
+    assert not loaded & {"authlib", "jinja2", "asyncpg"}, "these wait until a person or the state needs them"
