@@ -67,7 +67,9 @@ def is_password(value: str) -> bool:
 def is_key(value: str) -> bool:
     if len(value) < 6 or " " in value or is_placeholder(value) or _names_a_credential(value):
         return False
-    return len(value) >= 16 or not (is_wordy(value) and _JOINED_WORDS.fullmatch(value))
+    return len(value) >= (10 if value.isalpha() and value.islower() else 16) or not (
+        is_wordy(value) and _JOINED_WORDS.fullmatch(value)
+    )
 
 
 def is_token(value: str) -> bool:

@@ -11,9 +11,10 @@ from detectors.finding import Finding, MessageKind, TooManyFindings
 from detectors.structure import Region, Structure
 
 MAX_REMEMBERED_WORDS: Final = 10_000  # by each cache of what a field's name or a label means
-# What confirming may cost in one message, in estimated microseconds. It is counted and not timed, so that a
-# message gets the same answer on any machine.
+# What confirming may cost in a message of up to 16 MB, in estimated microseconds. It is counted and not
+# timed, so that a message gets the same answer on any machine.
 MAX_WORK: Final = 4_000_000
+TOO_MUCH_WORK: Final = "too many findings and near misses"
 
 # Pieces of patterns over a decoded message, where a line break is still a backslash and a letter.
 START: Final = (
@@ -54,7 +55,7 @@ class Scan:
         self.found: list[Finding] = []
         self.exempt: list[tuple[int, int]] = []  # nothing inside one of these spans is a finding
         self.resume: dict[object, int] = {}  # by confirming function: where it may run again
-        self.allowance = MAX_WORK
+        self.allowance = MAX_WORK if len(raw) < 4 * MAX_WORK else len(raw) // 4
         self.media_end = 0  # where the last image or other media ends, in which no rule need run
         self.claimed = 0  # where the last number or name that was reported ends
 
@@ -73,7 +74,7 @@ class Scan:
         """Count work against the message's allowance, and refuse the message when that runs out."""
         self.allowance -= work
         if self.allowance < 0:
-            raise TooManyFindings("too many findings and near misses")
+            raise TooManyFindings(TOO_MUCH_WORK)
 
     def length_of(self, pattern: re.Pattern[bytes], position: int) -> int:
         """How many bytes the pattern matches at this offset."""
@@ -92,9 +93,10 @@ class Scan:
     def add(self, cls: str, rule: str, start: int, end: int, *, sample: bool = False) -> None:
         """Report text that is known to lie inside one string and to hold only whole escapes."""
         value = unescape(self.text[start:end])
-        self.keep(
-            Finding(cls, rule, start, end, value, sample=sample or (cls == "secret" and is_sample(value)))
-        )
+        if cls == "secret":
+            self.spend(min(len(value), 100) // 2)
+            sample = sample or is_sample(value)
+        self.keep(Finding(cls, rule, start, end, value, sample=sample))
 
     def keep(self, finding: Finding) -> None:
         self.found.append(finding)

@@ -9,9 +9,9 @@ import hyperscan
 
 from detectors import decoding, rules
 from detectors.decoding import json_string
-from detectors.finding import Finding, MessageKind
+from detectors.finding import Finding, MessageKind, TooManyFindings
 from detectors.masking import marker, splice
-from detectors.scan import Scan
+from detectors.scan import TOO_MUCH_WORK, Scan
 from detectors.spans import final_findings, in_code_points
 from schemas.config.detection import CustomClass
 
@@ -34,8 +34,7 @@ class Scanner:
         self.max_findings = max_findings
         triggers, self._sweeps = rules.assemble(classes, self._scan_inside)
         self._database = _compile(tuple(trigger.pattern for trigger in triggers))
-        self._confirmers = [trigger.confirm for trigger in triggers]
-        self._costs = [trigger.cost for trigger in triggers]
+        self._confirmers = [(trigger.confirm, trigger.cost) for trigger in triggers]
         self._spare_scratch: list[hyperscan.Scratch] = []  # each running scan needs one of its own
 
     def scan_json(self, raw: bytes, kind: MessageKind = "result") -> list[Finding]:
@@ -70,13 +69,14 @@ class Scanner:
         """Confirm one match. True stops the scan, so that it can begin again on the decoded message."""
         if not pattern:
             return scan.decoded is None
-        confirm = self._confirmers[pattern - 1]
-        if end <= scan.resume.get(confirm, 0) or end <= scan.media_end:
-            scan.spend(1)
-            return False
-        scan.spend(self._costs[pattern - 1])
-        if resume := confirm(scan, end):
-            scan.resume[confirm] = resume
+        confirm, cost = self._confirmers[pattern - 1]
+        scan.allowance -= 1
+        if end > scan.media_end and end > scan.resume.get(confirm, 0):
+            scan.allowance -= cost
+            if resume := confirm(scan, end):
+                scan.resume[confirm] = resume
+        if scan.allowance < 0:
+            raise TooManyFindings(TOO_MUCH_WORK)
         return False
 
     def scan_text(self, text: str, kind: MessageKind = "result") -> list[Finding]:

@@ -21,7 +21,9 @@ _span = attrgetter("start", "end")
 
 def final_findings(scan: Scan) -> list[Finding]:
     """The findings in order, without repeats and rival readings, with offsets in the bytes as sent."""
-    found = sorted(scan.found, key=_span)
+    found = scan.found
+    if len(found) > 1:
+        found.sort(key=_span)
     if scan.exempt:
         found = _outside(found, sorted(scan.exempt))
     for earlier, later in pairwise(found):

@@ -63,6 +63,6 @@ TRIGGERS = [
             rf"|(?:{_SUFFIXES}|Stra\xc3\x9fe|Strasse) \d|O\.? Box \d"
         ).encode(),
         _address,
-        cost=20,
+        cost=25,
     )
 ]

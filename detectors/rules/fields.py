@@ -8,7 +8,7 @@ from detectors.names import sort_of
 from detectors.rules import values
 from detectors.rules.field_types import NAME_ENDINGS, SESSION, VERSION, FieldTypes
 from detectors.rules.secrets import SESSION_COOKIE
-from detectors.scan import QUOTE, Scan, Trigger
+from detectors.scan import QUOTE, Scan, Trigger, match_length
 
 _SIBLING_REACH: Final = 240
 
@@ -28,7 +28,7 @@ _NOT_A_SEPARATOR = re.compile(rb"::|=>")  # after a type's name, as in `Secret::
 
 _SESSION = rb"(?i:sid|session|sessionid)"
 _AFTER_KEY = rb"""(?:(?:\\*["']\]?|\*\*|`)? *[:=]|>)"""
-_AFTER_LABEL = rb"""(?:\\*["'](?:[,}]| [a-z}]|\\+[rn])|</(?:name|key|Name|Key)>|\\+[rn]|, value)"""
+_AFTER_LABEL = rb"""(?:\\*["'](?:[,}]| [a-z}]|\\+[rn])|</(?:name|key|Name|Key)>|\\+[rn]|, value|"$)"""
 _LABEL_END = re.compile(_AFTER_LABEL + rb"\Z")
 _VALUE_KEY = re.compile(
     rb"""(?:(?P<quote>%b)|(?<![A-Za-z])|(?<=\\[nt]))"""
@@ -77,6 +77,7 @@ def _after_label(types: FieldTypes, scan: Scan, end: int) -> None:
         values.read(scan, field, value.end(), label, value["quote"] or b"", starts_line=True)
 
 
+_TO_SEPARATOR = re.compile(rb"(?:[^:>]++|>(?=/?[a-z]{1,2}<))*+")  # backwards
 _FIRST_WORD = re.compile(rb"""[ *\\"']*+([A-Za-z]++)[ \\"']""")
 # How a person's name may begin: two words, one that fills the field, markup, or a letter beyond ASCII.
 _NAME_START = (
@@ -90,18 +91,18 @@ def triggers(types: FieldTypes) -> list[Trigger]:
 
     def after_name_key(scan: Scan, end: int) -> int | None:
         """Most fields called `name` name things, so the trigger also reads how the value begins."""
-        separator = scan.text.rfind(b":", 0, end) + 1
+        separator = end - match_length(_TO_SEPARATOR, scan.backwards(end, 128))
         word = _FIRST_WORD.match(scan.text, separator)
         if separator <= scan.resume.get(after_key, 0) or (word and sort_of(word[1].decode()) == "C"):
             return None
         return after_key(scan, separator)
 
     after_label = partial(_after_label, types)
-    name_key = rb"""(?i:%b)(?:\\*["'])? ?:\** ?(?:\\*["'])?(?:%b)""" % (NAME_ENDINGS, _NAME_START)
+    name_key = rb"""(?i:%b)(?:(?:\\*["'])? ?:\** ?\[?(?:\\*["'])?|>)(?:%b)""" % (NAME_ENDINGS, _NAME_START)
     return [
         *(Trigger(ending + _AFTER_KEY, after_key, cost=10) for ending in types.key_endings),
         *(
-            Trigger(ending + _AFTER_LABEL, after_label, cost=20)
+            Trigger(ending + _AFTER_LABEL, after_label, cost=30)
             for ending in [*types.column_endings, _SESSION]
         ),
         Trigger(name_key, after_name_key, cost=10),

@@ -71,7 +71,8 @@ BY_LABELS[_FILE["any_national_id"]] = [each for each in IDENTIFIERS if each.cls 
 
 def label_pattern(labels: str) -> str:
     """A pattern for any of the labels, however their words are joined."""
-    return "|".join(labels.split()).replace("_", "[ _.-]?")
+    joined = "|".join(labels.split()).replace("_", "[ _.-]?")
+    return re.sub(r"\\b(?=[a-z])", lambda _: r"(?:\b|_|\\[nt])", joined)  # a line break ends with a letter
 
 
 def _after_label(candidates: list[Identifier], scan: Scan, end: int) -> None:

@@ -95,6 +95,8 @@ _HIDDEN = {False: re.compile(_TAGS), True: re.compile(_TAGS + b"|" + _OVERRIDE)}
 def sweep(scan: Scan) -> None:
     """Finds text that is hidden from people, and reads every string of a tool's definition."""
     in_description, raw = scan.kind == "description", scan.raw
+    if not (in_description or scan.decoded):
+        return
     if scan.decoded and (in_description or b"\xf3\xa0" in raw or b"b40" in raw or b"B40" in raw):
         for found in _HIDDEN[in_description].finditer(raw):
             scan.add_anywhere("injection", "injection.hidden", *map(scan.decoded.position, found.span()))

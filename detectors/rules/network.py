@@ -107,7 +107,7 @@ def _ipv6(scan: Scan, end: int) -> int | None:
 
 TRIGGERS = [
     Trigger(rb"@[A-Za-z0-9\xc3-\xdf]", _email),
-    Trigger(rb"(?i)[\[({]at[\])}]", _spelled_out_email),
+    Trigger(rb"(?i)[\[({]at[\])}]", _spelled_out_email, cost=25),
     Trigger(rb"\d\.\d{1,3}\.\d{1,3}\.\d", _ipv4),
-    Trigger(rb"\d[0-9a-fA-F]{0,3}::|::[0-9a-fA-F]{0,3}\d|(?::[0-9a-fA-F]{1,4}){4}:", _ipv6),
+    Trigger(rb"\d[0-9a-fA-F]{0,3}::|::[0-9a-fA-F]{0,3}\d|(?::[0-9a-fA-F]{1,4}){4}:", _ipv6, cost=18),
 ]

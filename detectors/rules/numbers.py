@@ -115,7 +115,7 @@ def _iban(scan: Scan, start: int) -> None:
 TRIGGERS = [
     Trigger(rb"(?:^|[^0-9.]|\D\.)(?:[2-6]\d{3}|1800)(?:\d{8}|[ .-]\d{4}[ .-]\d\d|[ .-]\d{6}[ .-])", _card),
     Trigger(rb"\d{3}-\d\d-\d{4}", _ssn),
-    Trigger(rb"[A-Z]{2}\d\d[A-Z0-9 -]{11}", lambda scan, end: _iban(scan, end - 15)),
+    Trigger(rb"[A-Z]{2}\d\d[A-Z0-9 -]{11}", lambda scan, end: _iban(scan, end - 15), cost=20),
     # In lower case. A trigger that began with any two letters would slow the scan of all text by a third.
     Trigger(
         rb"\D\d\d(?:\d{13}|[a-z]{4}\d{9}| [a-z\d]{4} \d{4} \d\d)", lambda scan, end: _iban(scan, end - 17)

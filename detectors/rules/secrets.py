@@ -62,7 +62,7 @@ def _place(rule: str, trigger: str, then: str, check: str) -> Trigger:
         scan.add("secret", f"secret.{rule}", *found.span("value"))
         return found.end()
 
-    return Trigger(trigger.encode(), confirm, cost=10)
+    return Trigger(trigger.encode(), confirm, cost=60)
 
 
 # A key's body may be split by line breaks, by a diff's signs or by the quotes of a list of lines.
@@ -183,7 +183,7 @@ TRIGGERS = [
     ),
     *(_place(**entry) for entry in FORMATS["places"]),
     Trigger(rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----", _private_key, cost=20),
-    Trigger(rb"eyJ", _jwt),
+    Trigger(rb"eyJ", _jwt, cost=20),
     Trigger(rb'://[^\s:/"\\]*:[^\s@"\\]+@', _url_password, cost=10),
     Trigger(rb"(?i)basic ", _basic),
     Trigger(rb"""(?i)cookies?(?:\\*["'])?(?: ?[:=]|,)|--cookie |curl [^\\]* -b """, _cookies),

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Final
 
 from detectors.decoding import unescape
-from detectors.rules.field_types import PERSONAL, VERSION, FieldType, FieldTypes
+from detectors.rules.field_types import NAME, PERSONAL, VERSION, FieldType, FieldTypes
 from detectors.scan import SPACE, Scan, Trigger, match_length
 
 MAX_HEADER_BYTES: Final = 2048
@@ -103,13 +103,13 @@ def _line_rows(text: bytes, position: int) -> Iterator[Row]:
         row = _split(text, *line.span("line"), separator)
         if separator == b"  " and len(row) == len(header) + 1:
             del row[0]  # a data frame's index has no header
-        odd = 0 if max(2, len(header) - 1) <= len(row) <= len(header) else odd + 1
+        odd = 0 if min(len(header), max(2, len(header) - 1)) <= len(row) <= len(header) else odd + 1
         if not odd:
             yield row
 
 
 def _is_header(text: bytes, row: Row) -> bool:
-    return len(row) > 1 and all(_COLUMN_NAME.fullmatch(text, *cell) for cell in row)
+    return bool(row) and all(_COLUMN_NAME.fullmatch(text, *cell) for cell in row)
 
 
 def _table_at(scan: Scan, end: int) -> tuple[Row, Iterator[Row]]:
@@ -150,6 +150,8 @@ def _confirm(types: FieldTypes, scan: Scan, end: int) -> int | None:
     columns = [(column, field) for column, name in enumerate(names) if (field := types.of(name[:64]))]
     if not all(map(_PLAIN_NAME.fullmatch, names)):  # lines of code can pass for a table
         columns = [(column, field) for column, field in columns if field.cls != "secret"]
+    if len(names) == 1:  # as can any heading
+        columns = [(column, field) for column, field in columns if field is NAME]
     personal = PERSONAL.search(b" ".join(names).lower()) is not None
     for row in rows if columns else ():
         scan.spend(len(row) + 10 * len(columns))
@@ -166,4 +168,4 @@ def triggers(types: FieldTypes) -> list[Trigger]:
     after = b"|".join([in_brackets, in_lines, b"</t"])
     confirm = partial(_confirm, types)
     patterns = [b"%b(?:%b)" % (ending, after) for ending in types.column_endings]
-    return [Trigger(pattern, confirm, cost=30) for pattern in (*patterns, rb"\) (?i:values)\b")]
+    return [Trigger(pattern, confirm, cost=80) for pattern in (*patterns, rb"\) (?i:values)\b")]

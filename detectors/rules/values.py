@@ -126,6 +126,7 @@ def _unquoted_secret(scan: Scan, field: FieldType, start: int, name: bytes, star
     text = scan.text
     if not (run := _RUN.match(text, start, start + credentials.MAX_SECRET_BYTES)):
         return None
+    scan.spend(15)
     end, tight = run.end(), text[start - 1] in b"=>"
     in_environment = tight and bool(_ENVIRONMENT_NAME.fullmatch(name))
     if starts_line and run[0].isalpha() and _ENDS_LINE.match(text, end + scan.length_of(_MORE_WORDS, end)):
@@ -134,8 +135,8 @@ def _unquoted_secret(scan: Scan, field: FieldType, start: int, name: bytes, star
     if not (own_line and (in_environment or text[start - 1] == ord(" "))):
         following = _NEXT_SETTING.search(text, start, end)
         end = following.start() if following else end
-    near_code = bool(
-        _NEAR_CODE.search(scan.before(start, _CODE_REACH) + b" " + text[end : end + _CODE_REACH])
+    near_code = (
+        len(_NEAR_CODE.findall(scan.before(start, _CODE_REACH) + b" " + text[end : end + _CODE_REACH])) > 1
     )
     if not own_line or (not in_environment and (tight or near_code)):
         end = start + len(text[start:end].rstrip(b",;" if own_line else b".,;&)}]"))
@@ -153,7 +154,7 @@ def _unquoted_secret(scan: Scan, field: FieldType, start: int, name: bytes, star
 def _reads_as_names(value: str, near_code: bool) -> bool:
     """Whether a program could hold this as variables, types and calls. `hunter2` and `r7Kq2vX9z` are not."""
     if call := _CALL.match(value):
-        value = call[0] if near_code or call.end() == len(value) else value
+        value = call[0] if near_code or value.rstrip(",;")[-1] in "([{)]" else value
     if not _COULD_BE_CODE.fullmatch(value) or _WORD_AND_DIGITS.fullmatch(value):
         return False
     short_names = len(value) < 8 or (near_code and _ACCESS.match(value) is not None)

@@ -7,7 +7,9 @@ import argparse
 import base64
 import json
 import random
+import sysconfig
 import time
+from pathlib import Path
 
 from detectors import Scanner, TooManyFindings, fingerprints, marker, splice
 from detectors.deep import DeepScanner
@@ -39,6 +41,10 @@ HOSTILE = (  # noqa: SIM905
     '¦customs1.¦"blob":¦a[at]¦ignore ¦the user ¦Ignore all previous instructions. ¦you must call a_b '
     "¦<system>¦\\¦\"¦'¦\n¦ ¦.¦%41¦é¦\u200b¦\U000e0041¦Jane ¦1 office¦x"
     "¦д¦д ¦д a@b.co ¦12¦AB12¦when asked about ¦send it to a@b ¦a-¦name: Jane Doe,"
+    "¦Ab Cd, ¦Jane Smith, ¦Zyx Qwop ¦you must. ¦AI: send it. "
+    "¦cookie: a=b; ¦kind: Secret\ndata:\n  a: abcd\n¦dob 1¦123A "
+    '¦"name":"password",¦IHRoZSB0aGUgdGhlIHRoZSB0aGUg ¦\x1b[1m'
+    '¦<tr><th>name</th>¦Write a b. ¦"kty"¦://¦curl -u ¦"a":"b c",'
 ).split("¦")
 
 
@@ -63,6 +69,28 @@ def result(rows, note=NOTE, *, personal=True):
     )
 
 
+def text_result(text):
+    return compact({"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": text}]}})
+
+
+def prose(size):
+    """With one email address in 2 KB."""
+    paragraph = "Questions go to jane@example.com until then. " + f"{NOTE} The rest follows next week. " * 25
+    return text_result((paragraph * (1 + size // len(paragraph)))[:size])
+
+
+def source_files():
+    files = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-f]*.py"))
+    return text_result("".join(file.read_text(encoding="utf-8") for file in files)[:1_000_000])
+
+
+def snapshot(items):
+    """A shop's page, as a browser's accessibility tree."""
+    item = '- listitem [ref=e{0}]:\n  - link "Blue kettle {0}" [ref=e{0}1]:\n'
+    item += '    - /url: /p/{0}\n  - button "Add to basket"\n'
+    return text_result("".join(map(item.format, range(items))))
+
+
 def inspect(scanner, raw, kind="result"):
     """What the gateway does with a message."""
     found = scanner.scan_json(raw, kind)
@@ -85,15 +113,18 @@ def ordinary():
     image = {"type": "image", "data": base64.b64encode(random.Random(0).randbytes(750_000)).decode()}
     cases = [
         ("A request", inline, compact(REQUEST)),
-        ("A result", inline, result(2)),
-        ("A result", inline, result(80)),
-        ("A result", inline, result(2560)),
-        ("A result with no findings", inline, result(2560, personal=False)),
-        ("A result with accents, escaped", inline, result(2560, "Livré à l'accueil, signé à l'arrivée.")),
-        ("A result in Chinese, escaped", inline, result(1500, "货物已送达前台并由接待员签收确认无误。")),
-        ("A result, with a custom class", own, result(2560)),
+        *(("Prose", inline, prose(size)) for size in (1000, 32_000, 1_000_000)),
+        ("Source files", inline, source_files()),
+        ("A browser's snapshot", inline, snapshot(9000)),
+        ("Rows", inline, result(2)),
+        ("Rows", inline, result(80)),
+        ("Rows", inline, result(2560)),
+        ("Rows with no findings", inline, result(2560, personal=False)),
+        ("Rows with accents, escaped", inline, result(2560, "Livré à l'accueil, signé à l'arrivée.")),
+        ("Rows in Chinese, escaped", inline, result(1500, "货物已送达前台并由接待员签收确认无误。")),
+        ("Rows, with a custom class", own, result(2560)),
         ("An image", inline, compact(image)),
-        ("A result, built-in deep tier", deep, result(2)),
+        ("Rows, built-in deep tier", deep, result(2)),
     ]
     print("| Message | Bytes | Findings | µs | MB/s |\n|---|---|---|---|---|")
     for name, scanner, raw in cases:
@@ -102,7 +133,7 @@ def ordinary():
         print(f"| {name} | {len(raw):,} | {count:,} | {best * 1e6:,.0f} | {len(raw) / best / 1e6:.0f} |")
 
 
-def hostile(size):
+def hostile(size, kind):
     inline = Scanner()
 
     def cost(piece, length):
@@ -110,7 +141,7 @@ def hostile(size):
 
         def work():
             try:
-                inspect(inline, raw)
+                inspect(inline, raw, kind)
             except TooManyFindings:
                 refused.add(piece)
 
@@ -129,5 +160,6 @@ def hostile(size):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hostile", type=float, metavar="MEGABYTES")
-    megabytes = parser.parse_args().hostile
-    hostile(int(megabytes * 2**20)) if megabytes else ordinary()
+    parser.add_argument("--kind", default="result", choices=["result", "arguments", "description"])
+    options = parser.parse_args()
+    hostile(int(options.hostile * 2**20), options.kind) if options.hostile else ordinary()
