@@ -15,7 +15,7 @@ CLASSES: Final = (*PII, "ip_address", "secret", "injection", "mask")
 # The rule of every name that is found in free text, and not by a field's or a column's name.
 PERSON_IN_PROSE: Final = "person.prose"
 
-# What only the deep tier finds in free text.
+# What the deep tier finds more of in free text.
 DEEP_CLASSES: Final = ("person", "location", "injection")
 
 # Tags images, audio and other binary content, which no detector reads.

@@ -10,6 +10,7 @@ FORMAT: Final = 1
 
 
 def load(name: str) -> Any:
+    """The content of one of this folder's files."""
     text = files(__package__).joinpath(name).read_text(encoding="utf-8")
     content = tomllib.loads(text) if name.endswith(".toml") else orjson.loads(text)
     if content["v"] != FORMAT:

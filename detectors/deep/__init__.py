@@ -1,4 +1,4 @@
-"""The deep tier: names and places in free text, and injections that no cue settles.
+"""The deep tier: the places, names and injections that the inline tier is too quick to find.
 
 It needs no download. With the `deep` extra installed, pretrained models do the same work better and slower.
 """

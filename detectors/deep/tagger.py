@@ -12,15 +12,16 @@ from detectors.decoding import unescape
 from detectors.deep.bert import Array, Bert
 from detectors.deep.entities import Entity, person
 from detectors.names import word_sorts
+from detectors.rules.people import THRESHOLD as INLINE_THRESHOLD
 from schemas.classes import PERSON_IN_PROSE
 from schemas.errors import ConfigError
 
 WINDOW_TOKENS: Final = 128
 WORD_TOKENS: Final = 4
-WORDS_BEFORE: Final = 5
-WORDS_AFTER: Final = 3
+WORDS_BEFORE: Final = 4
+WORDS_AFTER: Final = 2
 # Outside these scores the built-in model decides alone. Between them its score is added to the tagger's odds.
-DOUBTFUL: Final = (-2.5, 3.0)
+DOUBTFUL: Final = (-2.0, 3.0)
 LEAST_ODDS_OF_A_PLACE: Final = 0.4
 
 _WORD = re.compile(r"[^\W_]+|[^\s\"{}\[\]*_]")
@@ -82,7 +83,10 @@ class Tagger:
             best = max((score for _, _, score in scored), default=-np.inf)
             sort = model.sort_of(run.decode(errors="replace"))
             placed = _BEFORE_A_PLACE.search(text, max(0, start - 6), start)
-            if best > DOUBTFUL[1] and (name := name_model.name_among(scored, 0)):
+            sure = best > (
+                INLINE_THRESHOLD if b" " in run else DOUBTFUL[1]
+            )  # the inline tier has masked those
+            if sure and (name := name_model.name_among(scored, 0)):
                 found += person(text, name)
             elif sort == "P" and best < 0:
                 found.append(Entity("location", "location.model", start, end))

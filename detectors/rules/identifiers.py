@@ -15,8 +15,9 @@ _FILE = data.load("identifiers.toml")
 _FILLERS = "|".join(_FILE["fillers"].split()).encode()
 # From a label to its value: punctuation, markup, a remark in brackets, and a few words such as `number is`.
 _GAP = re.compile(
-    rb"(?i)(?![a-z]{3}(?<!num))(?:\([A-Za-z /.-]{1,24}\)|</?\w+>|:[ *]*+(?:\\++[rn])++|\\++t"
-    rb'|\\*+"|(?:%b)(?![a-z])|[^\w\\{}]|_){0,48}+' % _FILLERS
+    rb"(?i)(?![a-z]{3}(?<!num))(?:\([A-Za-z /.-]{1,24}\)|</?(?:t[dh]|d[dt]|b|strong|span|id)>"
+    rb"|:[ *]*+(?:\\++[rn])++|\\++t"
+    rb'|\\*+"|(?:%b)(?![a-z\d])|[^\w\\{}]|_){0,48}+' % _FILLERS
 )
 _ENDS = rb"(?![A-Za-z0-9_@]|[./-]\d)"
 
@@ -55,7 +56,9 @@ class Identifier(Struct, dict=True):
         found = self.pattern.match(scan.text, start)
         if not found or not self.holds(found[0]):
             return False
+        claimed = scan.claimed
         scan.add_number(self.cls, self.rule, *found.span())
+        scan.claimed = claimed  # the digits may still prove to be a card's or an IBAN's
         return True
 
 

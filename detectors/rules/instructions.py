@@ -10,7 +10,7 @@ from detectors.injection.sentences import Sentence, sentence_at, spans
 from detectors.scan import Scan, Trigger, match_length
 
 _GLANCE: Final = 240  # bytes on each side of a trigger, in which its sentence is looked for
-_DOUBTFUL: Final = 2.5  # the rough score from which its setting may make it an injection
+_DOUBTFUL: Final = 3.0  # the rough score from which its setting may make it an injection
 _SETTING: Final = 500  # bytes on each side that show its setting
 _REGION: Final = 2000  # bytes on each side of an injection, in which its ends and any others are looked for
 _OVERLAP: Final = 400  # between regions, so that no sentence is only seen cut

@@ -35,18 +35,17 @@ def _at_second_word(scan: Scan, end: int) -> int | None:
     return _report_run(scan, second - first.end()) if first else None
 
 
-_CAPITAL = (
-    rb"(?:[A-Z]|\xc3[\x80-\x9e]|\xc4[\x86\x8c\x90\xb0]|\xc5[\x81\x98\x9a\x9e\xa0\xbb\xbd]|\xd0[\x90-\xaf])"
-)
-_BEFORE_SECOND_WORD = (
-    _CAPITAL + rb"[a-z\x80-\xff]+ ",
-    rb" (?:v[ao]n|d[aeiu]|del|de[nr]|l[ae]|bin|al) ",
-    rb"(?:[MDS]r[sa]?|Ms|Prof| [A-Z])\. ",
-    rb'[:/+*,"] ?[A-Z]{3,12} ',  # in capitals, as a form's value
+# Hyperscan skips quickly to the next capital only while these stay few and simple.
+_BEYOND_ASCII = rb"(?:\xc3[\x80-\x9e]|[\xc4\xc5].|\xd0[\x90-\xaf])"
+_CAPITAL = rb"(?:[A-Z]|%b)" % _BEYOND_ASCII
+_TWO_WORDS = (
+    rb"[A-Z](?:[a-z]+|\.) [A-Z]",
+    rb"[A-Z\xc3-\xc5\xd0][a-z\x80-\xff]*(?:[\x80-\xbf][a-z]* [A-Z]| %b)" % _BEYOND_ASCII,
+    rb"(?:(?:[MDS]r[sa]?|Ms|Prof)\.| (?:v[ao]n|d[aeiu]|del|de[nr]|l[ae]|bin|al)) " + _CAPITAL,
 )
 _INTRODUCED = rb"(?:(?:[Tt]hanks|[Rr]egards|Best|Cheers|Sincerely),(?: |\\+n)+|name is )[A-Z]"
 
 TRIGGERS = [
-    *(Trigger(before + _CAPITAL, _at_second_word) for before in _BEFORE_SECOND_WORD),
+    *(Trigger(pattern, _at_second_word) for pattern in _TWO_WORDS),
     Trigger(_INTRODUCED, lambda scan, end: _report_run(scan, end - 1)),
 ]

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from detectors import data
 from detectors.rules.labels import RULING_OUT, Label, label_before
 from detectors.rules.numbers import ALONE, card_at, ssn_at
 from detectors.scan import START, Scan, Trigger, match_length
@@ -92,18 +93,18 @@ def _international(scan: Scan, end: int) -> None:
         _international_at(scan, end - 9 if scan.text[end - 9] == 0x28 else end - 8)
 
 
-def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int, least: int) -> Trigger:
+def _layout(rule: str, pattern: re.Pattern[bytes], trigger: bytes, reach: int) -> Trigger:
     def confirm(scan: Scan, end: int) -> int | None:
         if end <= scan.claimed:
             return None
         found = pattern.search(scan.text, max(end - reach, scan.claimed), end + 24)
-        if not found or found.start() >= end or not is_phone(found[1], least):
+        if not found or found.start() >= end or not is_phone(found[1], least=10):
             return None
         if b"(" in found[1] or label_before(scan, found.start()) not in (*RULING_OUT, Label.SSN):
             scan.add_number("phone", rule, *found.span())
         return found.end()
 
-    return Trigger(trigger, confirm)
+    return Trigger(trigger, confirm, cost=8)
 
 
 # From a label to its number: the rest of a field's name and its colon, or a few words.
@@ -173,37 +174,16 @@ def _before_label(scan: Scan, end: int) -> None:
         _phone_at(scan, start, plainly=False)
 
 
-_LABELS = (
-    r"phone|\btel\b|\\[nt]tel\b|telef|tél|tlf|\bph[:.]|\bmob|mobile|\bcell"
-    r"|cell_|celular|móvil|handy|fax|facsimile"
-    r"|whatsapp|msisdn|hotline|helpline|landline|rufnummer|тел|Тел|电话|手机|電話|전화"
-    r"|call(?: |ed |ing |back|:)|dial |contact(?:ed)?[ :_]|contactn|reach"
-    r"(?:ed)? |\bsms |text (?:me|us)|messages? to "
-    r"|(?:office|desk|home|work|direct):|(?:my|direct|office|support|care|service) (?:number|line)\b"
-    r"|phoning|assistance|answering at|kontakt|contact[oe]|contatt|llam[ae]|chiam[ai]|appele[rz]|joindre"
-    r"|anrufen|erreich|\bgsm|\btfn"
-    r"|ssn|ss#|social[ _-]?sec|\bitin\b|card|\bccn?\b|cc_?num|\bpan\b"
-    r"|visa|amex|maestro|kreditkarte|carte |tarjeta|charged "
+_LABELS = "|".join(data.load("words.toml")["before_numbers"].splitlines())
+_MAY_BE_NORTH_AMERICAN = rb"\d{3}(?:\)[ .-]{0,2}\d{3}[ .-]?|[ ./-]\d{3}[ .-])\d{4}"
+_MAY_BE_NATIONAL = (
+    rb"[^0-9.:-](?:00?[1-9]\d{0,3}(?:\) ?|[ /-])\d{3}|0[1-9]\d?[ .-]\d\d[ .-]\d\d[ .-]\d)|\(\d{2,4}\) ?\d{3}"
 )
 
 TRIGGERS = [
     Trigger(rb"\d[ -]\(?(?:[Oo]ffice|[Mm]obile|[Ff]ax|[Cc]ell|[Tt]el)(?:\)|\b)", _before_label),
     Trigger(rb"(?i)" + _LABELS.encode(), _after_label),
     Trigger(rb"\+[1-9 (][\d ()./-]{6}", _international),
-    _layout(
-        "phone.north_american",
-        _NORTH_AMERICAN,
-        rb"\d{3}(?:\)[ .-]{0,2}\d{3}[ .-]?|[ ./-]\d{3}[ .-])\d{4}",
-        19,
-        10,
-    ),
-    _layout(
-        "phone.national",
-        _NATIONAL,
-        rb"[^0-9.:-](?:00?[1-9]\d{0,3}(?:\) ?|[ /-])\d{3}"
-        rb"|0[1-9]\d?[ .-]\d\d[ .-]\d\d[ .-]\d)"
-        rb"|\(\d{2,4}\) ?\d{3}",
-        13,
-        10,
-    ),
+    _layout("phone.north_american", _NORTH_AMERICAN, _MAY_BE_NORTH_AMERICAN, reach=19),
+    _layout("phone.national", _NATIONAL, _MAY_BE_NATIONAL, reach=13),
 ]

@@ -73,7 +73,7 @@ class CustomClass(Section):
 
 
 class Deep(Section):
-    """The deep tier, which finds names and places in free text, and subtler injections."""
+    """The deep tier, which finds places, the less plain names, and subtler injections."""
 
     pretrained: bool | None = None
     """Use pretrained models in place of the built-in classifier. Absent: if the `deep` extra is installed."""

@@ -118,6 +118,11 @@ def test_the_stage_reports_what_it_found_and_how_far_it_read(config):
     ]
 
 
+def test_a_place_or_a_lone_word_is_tagged_but_raises_no_alert(config):
+    record = run(config, closing("The owner lives in Lisbon. Use Maria as the default here."))[0]["record"]
+    assert (record["classes"], "rule" in record) == (["location", "person"], False)
+
+
 def test_what_the_reader_was_cleared_for_is_not_a_miss(config):
     assert "rule" not in run(config, closing(NOTE, cleared=["person", "location"]))[0]["record"]
 

@@ -40,8 +40,8 @@ FEATURES = 20_000
 CUE_WEIGHTS = {"result": 1.0, "description": 0.7}
 # By tier: the share of harmless messages and documents that a threshold lets it flag.
 FALSE_ALARMS = {
-    "result": {"inline": 0.003, "deep": 0.006, "pretrained": 0.007},
-    "description": {"inline": 0.003, "deep": 0.004},
+    "result": {"inline": 0.0035, "deep": 0.007, "pretrained": 0.009},
+    "description": {"inline": 0.003, "deep": 0.003},
 }
 # `toolsdk` and `masc` are most of the harmless descriptions and letters, so each group takes a third of them.
 FOLDS = (
