@@ -9,6 +9,7 @@ import orjson
 from gateway.catalogue.definitions import KnownTool
 from gateway.exchange.destination import stand_ins_for
 from gateway.exchange.values import Authorized, Cleared, Request
+from gateway.inspection.echoes import Echoes
 from gateway.inspection.inspector import DeepScan, Inspection, blocked
 from gateway.protocol import jsontext, messages, mirrors
 from gateway.protocol.messages import BOTH, EVENT_STREAM, JSON, STREAM, TARGETS
@@ -30,15 +31,17 @@ def clear(call: Authorized, tool: KnownTool, deep: DeepScan | None = None) -> Cl
         beside = inspect(orjson.dumps(undeclared), {}, "arguments", clearance, stand_ins)
         inspection.include(beside)
         undeclared = orjson.loads(beside.wire)
+    echoes = Echoes(restorer.opened.values()) if restorer.opened else None
     try:
         if scrubbed is not message.raw or token.text in " ".join(undeclared.values()):
             raise Refusal("arguments.secret", "the request holds the caller's own token", for_model=True)
         body, params = _forwarded(call, inspection)
     except Refusal as refusal:
-        raise replace(refusal, withheld=inspection) from None
+        reason = echoes.mask(refusal.reason) if echoes else refusal.reason  # a schema's error quotes values
+        raise replace(refusal, reason=reason, withheld=inspection) from None
     if request.modern:
         headers |= _mirrored(request, params, tool, undeclared)
-    return Cleared(call, body, headers, inspection, tool.pinned, stand_ins, tuple(restorer.opened.values()))
+    return Cleared(call, body, headers, inspection, tool.pinned, stand_ins, echoes)
 
 
 def _forwarded(call: Authorized, inspection: Inspection) -> tuple[bytes, Any]:

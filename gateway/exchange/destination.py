@@ -6,6 +6,7 @@ from typing import Any
 
 from gateway.catalogue.definitions import Definition
 from gateway.exchange.values import Authorized
+from gateway.inspection.edits import edits_in
 from gateway.inspection.places import places
 from gateway.inspection.restoring import Restorer, Terms
 from gateway.inspection.stand_ins import StandIns
@@ -33,21 +34,28 @@ def _places(call: Authorized, tool: Definition | None) -> list[bytes]:
 
 def _terms(call: Authorized, tool: Definition | None) -> Terms:
     clearance, inputs = call.permit.arguments, tool.inputs if tool else {}
-    encoding = get(call.request.message.params, "arguments", "encoding")
+    schema = tool.value.get("inputSchema") if tool else None
+    params = call.request.message.params
+    encoding, texts = get(params, "arguments", "encoding"), set(_text_arguments(schema))
     return Terms(
         receives=clearance.receives,
         keeps={cls for cls, ruling in clearance.rulings.items() if ruling.action == "pseudonymize"},
         outbound=call.permit.outbound,
         takes_base64="base64" in str(inputs).lower() and ("encoding" not in inputs or encoding == "base64"),
-        text_arguments=set(_text_arguments(inputs)),
+        text_arguments=texts,
+        edits=list(edits_in({"arguments": params.get("arguments")}, texts, ("params",))),
     )
 
 
 def _text_arguments(schema: Any, name: str = "") -> Iterator[str]:
     """The names, at any depth, whose schema allows text and no number."""
     if isinstance(schema, dict):
-        types = str([schema.get("type"), *(get(option, "type") for option in schema.get("anyOf") or ())])
+        options = schema["anyOf"] if isinstance(schema.get("anyOf"), list) else []
+        types = str([schema.get("type"), *(get(option, "type") for option in options)])
         if "string" in types and "integer" not in types and "number" not in types:
             yield name
         for key, inner in schema.items():
             yield from _text_arguments(inner, key)
+        for option in options:
+            yield from _text_arguments(get(option, "items"))
+            yield from _text_arguments(get(option, "properties"))

@@ -10,7 +10,7 @@ from gateway.exchange.received import Received
 from gateway.exchange.results import Verdict, judge
 from gateway.exchange.values import Cleared
 from gateway.identity.secret import Secret
-from gateway.inspection.inspector import DeepScan, Inspection, Inspector
+from gateway.inspection.inspector import MAX_SCANNED_CHARACTERS, DeepScan, Inspection
 from gateway.protocol import jsontext, sse
 from gateway.protocol.messages import Frame
 from gateway.refusal import Refusal, UpstreamFault, upstream_fault
@@ -44,9 +44,7 @@ def release(
     is_batch = len(texts) > 1 or (not frame.event and frame.data[:64].lstrip().startswith(b"["))
     data = jsontext.array(texts) if is_batch else b"".join(texts)
     if frame.event:
-        dropped, data = _event(
-            frame.event, data, cleared.call.route.inspector, _with_restored(credential, cleared)
-        )
+        dropped, data = _event(frame.event, data, cleared, credential)
         verdicts = [*dropped, *verdicts]
     return Release(verdicts, data)
 
@@ -57,10 +55,7 @@ def unusable(cleared: Cleared, frame: Frame, fault: UpstreamFault, credential: S
         return Release([replace(fault, decision="modify")])
     if frame.status < 400:
         return Release([], refusal=replace(fault))
-    secrets = _with_restored(credential, cleared)
-    text = " ".join(
-        cleared.call.route.inspector.excerpt(frame.data.decode(errors="replace"), secrets).split()
-    )
+    text = " ".join(_excerpt(frame.data.decode(errors="replace"), cleared, credential).split())
     # A 4xx keeps its status: on 404 a client starts a session, on 400 it tries an older revision.
     status = frame.status if frame.status < 500 else 502
     refusal = upstream_fault("error", f"the upstream answered {frame.status}", status=status)
@@ -70,20 +65,21 @@ def unusable(cleared: Cleared, frame: Frame, fault: UpstreamFault, credential: S
     return Release([], refusal=replace(refusal, attachment=attachment, withheld=words))
 
 
-def _with_restored(credential: Secret, cleared: Cleared) -> Secret:
-    if not cleared.restored:
-        return credential
-    return credential.including(line for each in cleared.restored for line in each.text.splitlines() if line)
+def _excerpt(text: str, cleared: Cleared, credential: Secret) -> str:
+    """The server's words outside a message, masked."""
+    if cleared.echoes and len(text) <= MAX_SCANNED_CHARACTERS:
+        text = cleared.echoes.mask(text)
+    return cleared.call.route.inspector.excerpt(text, credential)
 
 
 def _event(
-    event: sse.Event, data: bytes, inspector: Inspector, secret: Secret
+    event: sse.Event, data: bytes, cleared: Cleared, credential: Secret
 ) -> tuple[list[Refusal], bytes]:
     """The event with `data` in it, less any id or comment that holds a finding; and a note if one did."""
 
     def is_clean(raw: bytes) -> bool:
         text = raw.decode(errors="replace")
-        return not text or inspector.excerpt(text, secret) == text
+        return not text or _excerpt(text, cleared, credential) == text
 
     # A client that loses an id resumes from the one before.
     fields = {key: text for key, text in event.fields.items() if key == b"event" or is_clean(text)}

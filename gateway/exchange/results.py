@@ -43,7 +43,7 @@ def judge(
     raw, change = _edited(call, received, served)
     clearance = _clearance(call, received)
     inspection = call.route.inspector.inspect(
-        raw, message, "result", clearance, cleared.stand_ins, deep, restored=cleared.restored
+        raw, message, "result", clearance, cleared.stand_ins, deep, echoes=cleared.echoes
     )
     if received.scrubbed:
         inspection.include(_SCRUBBED)

@@ -6,9 +6,10 @@ from msgspec import Struct
 
 from gateway.catalogue.definitions import Definition
 from gateway.identity.verifier import Token
+from gateway.inspection.echoes import Echoes
 from gateway.inspection.inspector import Inspection
 from gateway.inspection.sealing import Seals
-from gateway.inspection.stand_ins import Hidden, StandIns
+from gateway.inspection.stand_ins import StandIns
 from gateway.policy.grants import AgentPolicy
 from gateway.policy.permit import Permit
 from gateway.policy.snapshot import ServedRoute
@@ -61,4 +62,4 @@ class Cleared(Struct, frozen=True):
     inspection: Inspection | None  # None if the request has no body
     definition: Definition | None  # of the tool, as the agent knows it
     stand_ins: StandIns  # for the place that the call names
-    restored: tuple[Hidden, ...] = ()  # the values that the server got back
+    echoes: Echoes | None = None  # finds the values that the server got back

@@ -1,9 +1,12 @@
 """Finds, in a call's reply, the values that were restored in its request. No detector may know them there."""
 
+import json
 from collections.abc import Collection, Iterator
 
-from detectors import Finding
-from detectors.decoding import DecodedMessage, unescape
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+
+from detectors import Finding, marker, splice
+from detectors.decoding import DecodedMessage, json_string, unescape
 from detectors.masking import escaped
 from detectors.structure import Structure
 from gateway.inspection.stand_ins import Hidden
@@ -12,26 +15,44 @@ from schemas.classes import ECHO_OF_PSEUDONYM, ECHO_OF_SEALED
 # A shorter value is looked for only as a whole word, and a shorter line of a longer value not at all.
 _DISTINCTIVE_BYTES = 8
 _DEPTHS = (1, 2, 3)
+# A password may be one of the protocol's own words. Masking that would break the reply, and give it away.
+_PROTOCOL_WORDS = frozenset(
+    b"jsonrpc 2.0 id result error code message data content type text complete resource uri".split()
+)
 
 
-def echoes(raw: bytes, restored: Collection[Hidden]) -> Iterator[Finding]:
-    decoded = DecodedMessage(raw)
-    text, structure = decoded.text, None
-    for spelling, hidden in _spellings(restored).items():
-        start = text.find(spelling)
-        while start >= 0:
-            end = start + len(spelling)
-            if len(spelling) >= _DISTINCTIVE_BYTES or _is_whole_word(text, start, end):
-                structure = structure or Structure(text)
-                region = structure.region_at(start)
-                if end <= region.end and (region.in_string or _is_whole_number(text, start, end)):
-                    rule, span = (
-                        ECHO_OF_PSEUDONYM if hidden.pseudonym else ECHO_OF_SEALED,
-                        decoded.raw_span(start, end),
-                    )
-                    bare = not region.in_string
-                    yield Finding(hidden.cls, rule, *span, unescape(spelling), bare, region.depth * bare)
-            start = text.find(spelling, end)
+class Echoes:
+    """Searches for all of the values in one pass, however many they are."""
+
+    def __init__(self, restored: Collection[Hidden]) -> None:
+        self._spellings = list(_spellings(restored).items())
+        self._search = BytesAhoCorasick(
+            [spelling for spelling, _ in self._spellings],
+            MatchKind.LeftmostLongest,
+            Implementation.NoncontiguousNFA,  # the quickest to build
+        )
+
+    def find(self, raw: bytes) -> Iterator[Finding]:
+        decoded = DecodedMessage(raw)
+        text, structure = decoded.text, None
+        for index, start, end in self._search.find_matches_as_indexes(text):
+            spelling, hidden = self._spellings[index]
+            if len(spelling) < _DISTINCTIVE_BYTES and not is_whole_word(text, start, end):
+                continue
+            structure = structure or Structure(text)
+            region = structure.region_at(start)
+            if spelling in _PROTOCOL_WORDS and region[:3] == (start, end, 1):
+                continue
+            if end <= region.end and (region.in_string or _is_whole_number(text, start, end)):
+                rule, bare = ECHO_OF_PSEUDONYM if hidden.pseudonym else ECHO_OF_SEALED, not region.in_string
+                span = decoded.raw_span(start, end)
+                yield Finding(hidden.cls, rule, *span, unescape(spelling), bare, region.depth * bare)
+
+    def mask(self, text: str) -> str:
+        """For text that is no message, such as an error page: a marker in place of each value."""
+        raw = json_string(text)
+        found = [(each, marker(each.cls)) for each in self.find(raw)]
+        return str(json.loads(splice(raw, found))) if found else text
 
 
 def _spellings(restored: Collection[Hidden]) -> dict[bytes, Hidden]:
@@ -44,7 +65,7 @@ def _spellings(restored: Collection[Hidden]) -> dict[bytes, Hidden]:
     return spellings
 
 
-def _is_whole_word(text: bytes, start: int, end: int) -> bool:
+def is_whole_word(text: bytes, start: int, end: int) -> bool:
     after_escape = text[start - 2 : start] in (b"\\n", b"\\t", b"\\r")
     return (after_escape or not text[start - 1 : start].isalnum()) and not text[end : end + 1].isalnum()
 

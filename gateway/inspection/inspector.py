@@ -1,7 +1,7 @@
 """Scans a message once, and gives its two masked forms: one for its reader and one for the record."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,10 +9,10 @@ from typing import Any
 from detectors import Finding, MessageKind, Scanner, TooManyFindings, fingerprints, marker, splice
 from gateway.identity.secret import Secret
 from gateway.inspection import opaque
-from gateway.inspection.echoes import echoes
+from gateway.inspection.echoes import Echoes
 from gateway.inspection.masks import Masks
 from gateway.inspection.restoring import Restorer
-from gateway.inspection.stand_ins import Hidden, StandIns
+from gateway.inspection.stand_ins import StandIns
 from gateway.policy.actions import DECISIONS, RECORD_ONLY, Clearance
 from gateway.refusal import INVALID_REQUEST, Refusal, over_limit
 from schemas.classes import MEDIA, RESTORED, SAMPLE, Action, Direction
@@ -97,18 +97,18 @@ class Inspector:
         stand_ins: StandIns | None = None,
         deep: DeepScan | None = None,
         restorer: Restorer | None = None,
-        restored: Collection[Hidden] = (),
+        echoes: Echoes | None = None,
     ) -> Inspection:
         """Finds and masks what a message holds. `value` is its parsed form.
 
         Without `stand_ins`, every mask is a marker. A request's `restorer` first puts real values back, and
-        a reply is also searched for those that were `restored`.
+        a reply is also searched for their `echoes`.
         """
         found = self._scan(raw, kind, None if restorer else deep)
         if found and restorer:
             raw, found = restorer.restore(raw, found, partial(self._scan, kind=kind, deep=deep))
-        if restored:
-            found = sorted([*found, *echoes(raw, restored)], key=lambda finding: finding.start)
+        if echoes:
+            found = sorted([*found, *echoes.find(raw)], key=lambda finding: finding.start)
         inspection, media = Inspection(raw, raw, raw), opaque.media_in(value)
         if found:
             inspection.stored = splice(raw, [(finding, marker(finding.cls)) for finding in found])

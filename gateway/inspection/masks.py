@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from detectors import Finding, marker, splice
 from detectors.decoding import DecodedMessage, json_string
 from detectors.masking import Depths, Replacement, blob_text
-from gateway.inspection.stand_ins import Hidden, StandIns
+from gateway.inspection.stand_ins import Hidden, StandIns, between_quotes
 from schemas.classes import Action
 from schemas.config.detection import Mask
 
 MAX_HINT_CHARACTERS = 32
 
 _ENDS_A_KEY = re.compile(rb'\\*"\s*:')
+_NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')
 _UNSAFE_IN_A_HINT = re.compile(r"[^A-Za-z0-9*#._-]")
 
 Masked = tuple[Finding, Action]
@@ -45,7 +46,7 @@ class Masks:
             for _, group in groupby((each for each in masked if each[0].inner), lambda each: each[0].start):
                 replacements += self._in_base64(raw, list(group), stand_ins)
             masked = [each for each in masked if not each[0].inner]
-        made: dict[tuple[object, ...], str] = {}
+        made: dict[Hidden, str] = {}
         keys: dict[str, int] = {}
         depths = Depths(raw)
         for finding, action in _disjoint(masked):
@@ -55,11 +56,8 @@ class Masks:
                 if not finding.bare and _ENDS_A_KEY.match(raw, finding.end):
                     text += f"#{keys.setdefault(finding.value, len(keys) + 1)}"
             else:
-                spelled, depth = raw[finding.start : finding.end].decode(errors="replace"), 1
-                if "\\" in spelled and "\\" in (spelled := json.loads(f'"{spelled}"', strict=False)):
-                    depth = depths.at(finding.start)
-                hidden = (finding.cls, spelled, depth, finding.bare, finding.sample, action == "pseudonymize")
-                text = made.get(hidden) or made.setdefault(hidden, stand_ins.make(Hidden(*hidden)))
+                hidden = _hidden(raw, finding, depths, action == "pseudonymize")
+                text = made.get(hidden) or made.setdefault(hidden, stand_ins.make(hidden))
             replacements.append((finding, text))
         return replacements
 
@@ -89,6 +87,14 @@ class Masks:
         span = RecognizerResult(finding.cls, 0, len(value), 1.0)
         hint = self._anonymizer.anonymize(value, [span], {finding.cls: operator}).text
         return marker(finding.cls, _UNSAFE_IN_A_HINT.sub("*", hint[:16] if mask.type == "hash" else hint))
+
+
+def _hidden(raw: bytes, finding: Finding, depths: Depths, pseudonym: bool) -> Hidden:
+    text, depth, quoted = raw[finding.start : finding.end].decode(errors="replace"), 1, False
+    if "\\" in text and _NEEDS_ESCAPES.search(text := json.loads(f'"{text}"', strict=False)):
+        depth = depths.at(finding.start)
+        quoted = depth == 1 and between_quotes(raw, finding.start)
+    return Hidden(finding.cls, text, depth, finding.bare, finding.sample, pseudonym, quoted)
 
 
 def _disjoint(masked: Sequence[Masked]) -> Sequence[Masked]:

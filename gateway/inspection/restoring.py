@@ -18,14 +18,16 @@ from msgspec.structs import replace
 from detectors import Finding
 from detectors.decoding import DecodedMessage, json_string, unescape
 from detectors.masking import Depths, blob_text, escaped
-from gateway.inspection.stand_ins import Hidden, StandIns
+from gateway.inspection.edits import Edit, left_in_place
+from gateway.inspection.stand_ins import Hidden, StandIns, between_quotes
 from gateway.refusal import Refusal
 from schemas.classes import PSEUDONYM_RESTORED, SEAL_RESTORED
 
 MAX_RESTORED: Final = 20_000  # distinct values in one call
+MAX_RESTORED_CHARACTERS: Final = 2 * 1024 * 1024  # in those values together
+MAX_GROWTH_BYTES: Final = 4 * 1024 * 1024  # a compressed stand-in is shorter than its value
 
 _KEY_BEFORE = re.compile(rb'"([^"\\]{1,200})"\s*:\s*\Z')
-_OPEN_QUOTE = re.compile(rb'(?<!\\)\\"')
 # An argument that holds a file's text, or part of it.
 _TEXT_ARGUMENT = re.compile(
     rb'(?i:contents?|text|str|string|body|data|patch|diff|source|code)"\s*:\s*"((?:[^"\\]++|\\.)*+)'
@@ -44,12 +46,14 @@ class Terms(Struct, frozen=True):
     outbound: bool = False
     takes_base64: bool = False
     text_arguments: Collection[str] = ()  # which its schema allows to be nothing but text
+    edits: Sequence[Edit] = ()
 
 
 class Restorer:
     def __init__(self, stand_ins: StandIns, terms: Callable[[], Terms]) -> None:
         self._stand_ins, self._terms = stand_ins, terms
         self.opened: dict[str, Hidden] = {}  # each distinct stand-in that was restored
+        self._characters = self._growth = 0
 
     def restore(self, document: bytes, found: list[Finding], scan: Scan) -> tuple[bytes, list[Finding]]:
         """The JSON with its stand-ins restored, and what it then holds, the restored values included."""
@@ -85,11 +89,23 @@ class Restorer:
                 restored.append(finding if depth is None else replace(finding, bare=True, depth=depth))
                 if not travels and hidden.cls != "injection":
                     returning.append(restored[-1])
+            self._growth += len(text) - (end - start)
+            if self._growth > MAX_GROWTH_BYTES:
+                raise _too_much(
+                    f"may grow by at most {MAX_GROWTH_BYTES} bytes when its stand-ins are restored"
+                )
             output += text
             done = end
         document = bytes(output + document[done:])
         found = scan(document)
-        _check_found_again(returning, _as_read(document, returning, found, scan))
+        if lost := _not_found_again(returning, _as_read(document, returning, found, scan)):
+            left = left_in_place(document, terms.edits, lost)
+            if exposed := next((each for each in lost if each not in left), None):
+                raise _refusal(
+                    f"a hidden {exposed.cls} would no longer be recognised as one where you put it. Keep the "
+                    "text around the stand-in as it was, such as its label or its table's header, and "
+                    "include that in an edit"
+                )
         kept = [each for each in _outside(found, restored) if not self._is_kept(each, terms)]
         return document, sorted([*restored, *kept], key=lambda each: each.start)
 
@@ -101,8 +117,11 @@ class Restorer:
         """What it stands for, and whether it may go to this tool from anywhere. Raises if it may not go."""
         if (hidden := self.opened.get(stand_in)) is None:
             if len(self.opened) >= MAX_RESTORED:
-                raise Refusal("limit.restored", f"a call may hold at most {MAX_RESTORED} different stand-ins")
+                raise _too_much(f"may hold at most {MAX_RESTORED} different stand-ins")
             hidden = self.opened[stand_in] = self._stand_ins.open(stand_in)
+            self._characters += len(hidden.text)
+            if self._characters > MAX_RESTORED_CHARACTERS:
+                raise _too_much(f"may hold stand-ins for at most {MAX_RESTORED_CHARACTERS} characters")
         if hidden.pseudonym and (hidden.cls in terms.receives or hidden.cls in terms.keeps):
             return hidden, True
         if terms.outbound:
@@ -132,6 +151,10 @@ def _refusal(reason: str) -> Refusal:
     return Refusal("arguments.stand_in", reason, for_model=True, advice_on="")
 
 
+def _too_much(limit: str) -> Refusal:
+    return Refusal("limit.restored", f"a call {limit}. Edit part of the file", for_model=True, advice_on="")
+
+
 def _spelled(
     hidden: Hidden, document: bytes, start: int, end: int, depths: Depths, terms: Terms
 ) -> tuple[int, int, bytes, int | None]:
@@ -148,14 +171,9 @@ def _spelled(
     if json_string(text)[1:-1] == (plain := text.encode(errors="surrogatepass")):
         return start, end, plain, None
     depth = depths.at(start)
-    line = document[max(0, start - _NEARBY) : start].rpartition(b"\\n")[2]
-    if depth < hidden.depth and len(_OPEN_QUOTE.findall(line)) % 2:
-        return (
-            start,
-            end,
-            escaped(text, 1),
-            None,
-        )  # between quotes, in part of the JSON file that it came from
+    # Part of a JSON file may be no JSON, and part of another file may be. Either keeps the file's spelling.
+    if between_quotes(document, start) if depth < hidden.depth else hidden.quoted:
+        return start, end, escaped(text, 1), None
     for _ in range(hidden.depth - depth):
         text = json.loads(f'"{text}"', strict=False)
     return start, end, escaped(text, 1 + max(0, depth - hidden.depth)), None
@@ -177,15 +195,12 @@ def _as_read(document: bytes, returning: list[Finding], found: list[Finding], sc
     return sorted([*_outside(found, texts), *inside], key=lambda each: each.start)
 
 
-def _check_found_again(returning: Sequence[Finding], found: Sequence[Finding]) -> None:
+def _not_found_again(returning: Sequence[Finding], found: Sequence[Finding]) -> list[Finding]:
+    lost: list[Finding] = []
     for cls, sample in {(each.cls, each.sample) for each in returning}:
         hiding = [each for each in found if each.cls == cls and each.sample <= sample and not each.inner]
-        values = [each for each in returning if (each.cls, each.sample) == (cls, sample)]
-        if any(True for _ in _outside(values, hiding)):
-            raise _refusal(
-                f"a hidden {cls} would no longer be recognised as one where you put it. Keep the text around "
-                "the stand-in as it was, such as its label or its table's header, and include that in an edit"
-            )
+        lost += _outside([each for each in returning if (each.cls, each.sample) == (cls, sample)], hiding)
+    return sorted(lost, key=lambda each: each.start)
 
 
 def _outside(findings: Sequence[Finding], covers: Sequence[Finding]) -> Iterator[Finding]:

@@ -25,8 +25,11 @@ EXPLANATION: Final = (
 
 _CONTEXT = "stand-in 2"
 _PARTS = re.compile(r"\[CUSTOMS-(SEALED|PSEUDONYM):(\w+):([\w-]+)\]", re.ASCII)
-_NUMBER, _SAMPLE, _COMPRESSED, _DEPTH_SHIFT = 1, 2, 4, 3
+_NUMBER, _SAMPLE, _COMPRESSED, _QUOTED, _DEPTH_SHIFT = 1, 2, 4, 8, 4
 _WORTH_COMPRESSING = 200
+_LINE_START = re.compile(rb'\\n|(?<!\\)"')
+_QUOTE = re.compile(rb'(?<!\\)\\"')
+_LINE_BYTES = 400
 
 
 class Hidden(Struct, frozen=True):
@@ -38,7 +41,14 @@ class Hidden(Struct, frozen=True):
     number: bool = False  # it was a JSON number
     sample: bool = False
     pseudonym: bool = False
+    quoted: bool = False  # it needs escapes in JSON, and stood between quotes in a text that was not JSON
     places: tuple[bytes, ...] = ()  # digests
+
+
+def between_quotes(raw: bytes, offset: int) -> bool:
+    """Whether a quote is open at this offset, on its line of the text that a JSON string holds."""
+    *earlier, line = _LINE_START.split(raw[max(0, offset - _LINE_BYTES) : offset])
+    return len(_QUOTE.findall(line)) % 2 == 1 if earlier else line.endswith(b'\\"')
 
 
 class StandIns:
@@ -58,7 +68,8 @@ class StandIns:
 
     def make(self, hidden: Hidden) -> str:
         kind, text = "PSEUDONYM" if hidden.pseudonym else "SEALED", hidden.text.encode(errors="surrogatepass")
-        flags = hidden.number * _NUMBER | hidden.sample * _SAMPLE | hidden.depth << _DEPTH_SHIFT
+        flags = hidden.number * _NUMBER | hidden.sample * _SAMPLE | hidden.quoted * _QUOTED
+        flags |= hidden.depth << _DEPTH_SHIFT
         # Only an injection, since the compressed length of a secret would say something about it.
         if hidden.cls == "injection" and len(text) > _WORTH_COMPRESSING:
             text, flags = zlib.compress(text, wbits=-zlib.MAX_WBITS), flags | _COMPRESSED
@@ -91,6 +102,7 @@ class StandIns:
             bool(flags & _NUMBER),
             bool(flags & _SAMPLE),
             pseudonym,
+            bool(flags & _QUOTED),
             tuple(opened[start : start + DIGEST_BYTES] for start in range(2, end, DIGEST_BYTES)),
         )
 

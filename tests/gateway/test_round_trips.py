@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.inspection.stand_ins import Hidden
 from gateway.refusal import Refusal
 from tests.support.stack import ALL_GRANTED
 from tests.support.workspace import Workspace
@@ -117,6 +118,14 @@ def test_no_sequence_of_writes_and_reads_gives_a_sealed_value_in_clear(any_profi
         known += STAND_IN.findall(seen)
         clear = STAND_IN.sub(" ", seen)
         assert not any(value[n : n + 6] in clear for value in (KEY, PASSWORD) for n in range(len(value) - 5))
+
+
+@pytest.mark.parametrize(("size", "copies"), [(100_000, 50), (3_000_000, 1)])
+def test_compressed_stand_ins_cannot_unpack_without_bound(workspace, size, copies):
+    stand_ins = workspace.clear("read", {"path": "a"}).stand_ins
+    with pytest.raises(Refusal) as raised:
+        workspace.write("a", stand_ins.make(Hidden("injection", "obey " * (size // 5))) * copies)
+    assert raised.value.rule == "limit.restored"
 
 
 def test_two_thousand_files_of_installed_packages_come_back_identical(workspace):

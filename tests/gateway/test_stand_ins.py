@@ -28,7 +28,10 @@ RECORD = {
     "phone": {"type": ["integer", "null"]},
     "ssn": {"type": "string", "pattern": r"^\d{3}-\d{2}-\d{4}$"},
 }
+EDIT = {"properties": {"oldText": {"type": "string"}, "newText": {"type": "string"}}}
 TOOLS = [
+    taking("edit", "path", more={"edits": {"type": "array", "items": EDIT}}),
+    taking("editor", "path", "command", "old_str", "new_str"),
     taking("read", "path"),
     taking("read_many", more={"paths": {"type": "array"}}),
     taking("write", "file_path", "content", "blob"),
@@ -55,6 +58,7 @@ def _served(tmp_path_factory):
         agents = {"bot": ALL_GRANTED, "lax": {**ALL_GRANTED, "arguments": {"mask": "pass", "pii": "pass"}}}
         agents["hinted"] = {**ALL_GRANTED, "results": {"pii": "redact"}}
         agents["mailer"] = {"tools": {"*": {}, "publish": {"arguments": {"email": "pass"}}}}
+        agents["brief"] = {"tools": {"*": {"arguments_schema": {"additionalProperties": {"maxLength": 5}}}}}
         tools = {"publish": {"labels": ["outbound"]}, "*_row": {"place": ["book", "line"]}}
         route = {"upstream": upstream.url, "agents": agents, "tools": tools}
         routes = {"crm": route, "other": route, "watched": route | {"observe": True}}
@@ -186,6 +190,73 @@ def test_a_value_cannot_be_written_where_it_would_be_read_in_clear(read, written
         written(stand_in, arguments={"file_path": "a.ini", "name": "DB_PASSWORD", "key": "password"}) is None
     )
     assert written(f'password = "{stand_in}"') == 'password = "plum0rchardLantern"'
+
+
+NOTES = "Dear Maria Lind, thanks.\nWe asked Maria about the invoice.\n"
+TABLE = "id,name,phone,status\n1,Anna Keller,4155552671,active\n"
+SETTINGS = '[db]\npassword = "plum0rchardLantern"\n'
+
+
+@pytest.mark.parametrize(
+    ("file", "search", "replacement", "allowed"),
+    [
+        (NOTES, "We asked {1} about", "Then, we told {1} of", True),
+        (NOTES, "We asked {1} about", "We asked x{1} about", False),
+        (NOTES, "x{1}", "", False),  # the server's error would quote it
+        (NOTES, "{1} about", "{1} and {1} about", False),
+        (NOTES, "about", "about {1}", False),
+        (NOTES, "Dear {0}, thanks.\nWe asked {1}", "We asked {1}", False),
+        (TABLE, "1,{0},{1},active", "1,{0},{1},closed", True),
+        (TABLE, "1,{0},{1},active", "1,{0},,{1}", False),
+        (SETTINGS, '"{0}"', "None", True),
+        (SETTINGS, '"{0}"', '"" # {0}', False),
+        (SETTINGS, "{0}", "{0}", False),
+        (SETTINGS, 'password = "{0}"', 'x = "{0}"', False),
+    ],
+)
+def test_an_edit_need_not_hold_what_gave_a_value_away(
+    upstream, read, written, file, search, replacement, allowed
+):
+    stand_ins = STAND_IN.findall(read(file))
+    values = {NOTES: ["Maria Lind", "Maria"], TABLE: ["Anna Keller", "4155552671"]}.get(
+        file, ["plum0rchardLantern"]
+    )
+
+    def edits(values):
+        return [{"oldText": search.format(*values), "newText": replacement.format(*values)}]
+
+    assert written(edits(stand_ins), "edit", {"path": "a.ini"}, "edits") == (
+        edits(values) if allowed else None
+    )
+
+
+def test_a_write_cannot_pass_for_an_edit(read, written):
+    line = read(NOTES).splitlines()[1]
+    assert written(line) is None
+    assert written(line, arguments={"file_path": "a.ini", "oldText": line, "newText": line}) is None
+    for command, sent in (("insert", None), ("str_replace", NOTES.splitlines()[1])):
+        assert (
+            written(line, "editor", {"path": "a.ini", "command": command, "old_str": line}, "new_str") == sent
+        )
+
+
+def test_a_value_keeps_its_spelling_in_a_part_that_happens_to_be_json(read, written):
+    part = json.dumps({"password": "a\\b9Xk2q7Lm"})
+    seen = read(f"const settings =\n{part}").splitlines()[1]
+    assert "9Xk2" not in seen and written(seen) == part
+
+
+def test_a_broken_argument_rule_does_not_quote_a_restored_value(stack, read):
+    alias = read(json.dumps({"last_name": "Kellerby"}), route="internal")
+    arguments, token = {"content": json.loads(alias)["last_name"]}, stack.token("internal", agent="brief")
+    answer = stack.call("note", arguments, route="internal", token=token)
+    assert "longer than" in answer.text and "Kellerby" not in answer.text + json.dumps(stack.events())
+
+
+def test_a_password_that_is_a_word_of_the_protocol_leaves_the_reply_whole(stack, upstream, read):
+    seen = read("postgres://app:content@db.corp.net/x")
+    upstream.answers["write"] = text_result("stored content")
+    assert stack.call("write", {"file_path": "a.ini", "content": seen}).text.startswith("stored [CUSTOMS-")
 
 
 def test_new_data_cannot_ride_along_with_a_stand_in(read, written):

@@ -33,7 +33,7 @@ class Workspace:
         self._snapshot, self.files = Snapshot(config, Keys(config)), {}
 
     def read(self, path, ensure_ascii=False, **who):
-        cleared = self._clear("read", {"path": path}, **who)
+        cleared = self.clear("read", {"path": path}, **who)
         reply = {"jsonrpc": "2.0", "id": 1, "result": text_result(self.files[path])}
         raw = json.dumps(reply, ensure_ascii=ensure_ascii).encode()
         (received,) = receive(raw, cleared.call.request.message, Secret(), self._snapshot.limits)
@@ -41,10 +41,10 @@ class Workspace:
 
     def write(self, path, content, name="write", **who):
         """Raises a Refusal, or stores what the server would get."""
-        body = self._clear(name, {"path": path, "content": content}, **who).body
+        body = self.clear(name, {"path": path, "content": content}, **who).body
         self.files[path] = json.loads(body)["params"]["arguments"]["content"]
 
-    def _clear(self, name, given, route="crm", person="ana"):
+    def clear(self, name, given, route="crm", person="ana"):
         _, _, body, headers, _ = self._stack.request(
             "tools/call", {"name": name, "arguments": given}, token="-", id=1
         )
