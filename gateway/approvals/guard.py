@@ -152,7 +152,6 @@ class Guard:
 
     def _without_secrets(self, raw: bytes) -> str:
         found = self._cleared.call.route.inspector.scanner.scan_json(raw, "arguments")
+        found += self._cleared.echoes.find(raw) if self._cleared.echoes else ()
         text = splice(raw, [(it, marker(it.cls)) for it in found if it.cls == "secret" and not it.sample])
-        for hidden in (each for each in self._cleared.restored if each.cls == "secret"):
-            text = text.replace(orjson.dumps(hidden.text)[1:-1], marker("secret").encode())
         return text.decode(errors="replace")
