@@ -38,6 +38,7 @@ _NOWHERE = {"upstream": "http://127.0.0.1/"}
 _VARIABLE = re.compile(r"\$\{(?:([A-Za-z_][A-Za-z0-9_]*)|file:([^}]+))\}")
 _YAML_HINTS = {
     "alias": 'put quotes round a glob that starts with *, as in "*"',
+    "for the tag '!": 'put quotes round an exclusion, as in "!refund"',
     "'\\t'": "indent with spaces, not tabs",
     "'`'": "remove the backticks, which belong to the page that this was copied from",
     "mapping values": "check the indentation, and that a plain space follows each colon here and above",

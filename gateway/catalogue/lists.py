@@ -29,7 +29,7 @@ class ToolList:
         self.fault = ""  # why the last fetch failed
         self.stale = False
         self._clock = clock
-        self._absent: set[str] = set()
+        self._absent: set[int] = set()  # hashes, since a caller chooses how long these names are
         self._fetched = -math.inf
         self._fetching: asyncio.Task[None] | None = None
         self._allowance = Bucket(REFRESH_BURST, REFRESHES_PER_SECOND, clock)
@@ -45,7 +45,7 @@ class ToolList:
         age = self._clock.monotonic() - self._fetched
         if self.fault:
             return age > RETRY_SECONDS
-        return self.stale or tool not in self._absent or age > ABSENT_SECONDS
+        return self.stale or hash(tool) not in self._absent or age > ABSENT_SECONDS
 
     async def refresh(self, fetch: Fetch, tool: str) -> None:
         """Concurrent calls share one fetch. A failure is kept in `fault`, and the last tools stay."""
@@ -54,7 +54,7 @@ class ToolList:
                 return
             self._fetching = asyncio.create_task(self._fetch(fetch))
         await asyncio.shield(self._fetching)
-        self._absent.add(tool)
+        self._absent.add(hash(tool))
 
     async def _fetch(self, fetch: Fetch) -> None:
         try:

@@ -11,6 +11,7 @@ from gateway.inspection.places import places
 from gateway.inspection.restoring import Restorer, Terms
 from gateway.inspection.stand_ins import StandIns
 from gateway.protocol.jsontext import get
+from schemas.classes import PERSON_IN_PROSE
 
 
 def stand_ins_for(call: Authorized, tool: Definition | None) -> tuple[StandIns, Restorer]:
@@ -37,7 +38,12 @@ def _terms(call: Authorized, tool: Definition | None) -> Terms:
     schema = tool.value.get("inputSchema") if tool else None
     params = call.request.message.params
     encoding, texts = get(params, "arguments", "encoding"), set(_text_arguments(schema))
+    results = call.permit.results
+    shows_prose = (
+        results.ruling("person", PERSON_IN_PROSE).action == "pass" != results.ruling("person").action
+    )
     return Terms(
+        shown={PERSON_IN_PROSE} if shows_prose else (),
         receives=clearance.receives,
         keeps={cls for cls, ruling in clearance.rulings.items() if ruling.action == "pseudonymize"},
         outbound=call.permit.outbound,

@@ -47,6 +47,7 @@ class Terms(Struct, frozen=True):
     takes_base64: bool = False
     text_arguments: Collection[str] = ()  # which its schema allows to be nothing but text
     edits: Sequence[Edit] = ()
+    shown: Collection[str] = ()  # the rules whose findings the agent sees, though their class is masked
 
 
 class Restorer:
@@ -98,7 +99,8 @@ class Restorer:
             done = end
         document = bytes(output + document[done:])
         found = scan(document)
-        if lost := _not_found_again(returning, _as_read(document, returning, found, scan)):
+        hiding = [each for each in _as_read(document, returning, found, scan) if each.rule not in terms.shown]
+        if lost := _not_found_again(returning, hiding):
             left = left_in_place(document, terms.edits, lost)
             if exposed := next((each for each in lost if each not in left), None):
                 raise _refusal(

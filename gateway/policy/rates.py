@@ -17,6 +17,7 @@ from infra.state import StateUnavailable
 from schemas.clock import Clock
 from schemas.config.policy import RateLimit
 
+_PLAIN_NAME_CHARACTERS = 128  # a caller chooses how long a name is, and each bucket keeps its own
 MAX_BUCKETS = 200_000
 # A process takes at most this part of what is left, so that the last calls are counted one by one.
 LEASE_SHARE = 0.1
@@ -79,6 +80,7 @@ class RateLimiter:
 
     async def admit(self, limits: Sequence[tuple[str, RateLimit]], principal: Principal, tool: str) -> None:
         """Takes one call from each allowance, or raises and takes none."""
+        tool = tool if len(tool) <= _PLAIN_NAME_CHARACTERS else digest(tool)
         parts = {"person": principal.owner, "agent": principal.agent, "tool": tool}
         allowances = {}
         for key, limit in limits:

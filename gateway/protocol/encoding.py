@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable
 
 PIECE_BYTES = 64 * 1024
+MAX_MEMBERS = 1000  # of a gzip body; an empty one costs time, and counts towards no size
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
@@ -21,13 +22,15 @@ def decoded(take: Take, encoding: str) -> Take:
         return take
     if encoding not in ("gzip", "deflate"):
         raise Undecodable
-    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    inflater, members = zlib.decompressobj(_GZIP_OR_ZLIB), 1
 
     def take_inflated() -> bytes:
-        nonlocal inflater
+        nonlocal inflater, members
         while True:
             packed = inflater.unused_data or inflater.unconsumed_tail or take()
             if inflater.eof and packed:  # gzip allows one member after another
+                if (members := members + 1) > MAX_MEMBERS:
+                    raise Undecodable
                 inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
             try:
                 piece = inflater.decompress(packed, PIECE_BYTES)

@@ -102,6 +102,7 @@ class Config(Section):
     def _consistent(self) -> Self:
         checks.class_names(self)
         checks.profiles(self)
+        checks.patterns(self)
         checks.distinct_audiences(self)
         checks.distinct_issuers(self)
         checks.state_is_shared(self)

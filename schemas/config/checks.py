@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from schemas.classes import CLASSES, GROUPS, IDENTIFIERS, MEDIA, NARROWER
 from schemas.config.policy import BUILT_IN_PROFILES, Grant, keyed_grants
 from schemas.config.reach import Reach
+from schemas.globs import is_glob
 
 if TYPE_CHECKING:
     from schemas.config import Config
@@ -59,6 +60,23 @@ def profiles(config: "Config") -> None:
             raise ValueError(
                 f"routes.{name}.observe: it is recorded as a shadow is, so a route cannot have both"
             )
+
+
+def patterns(config: "Config") -> None:
+    """Refuses a `!` or a glob that would match nothing, though it reads as if it did."""
+    for name, route in config.routes.items():
+        for section in ("agents", "shadow", "tools"):
+            for key in (key for key in getattr(route, section) or () if key.startswith("!")):
+                raise ValueError(
+                    f"routes.{name}.{section}.{key}: ! excludes only within a grant. Give this one a key of "
+                    "its own, which decides before any glob"
+                )
+    for key, grant in _grants(config):
+        for section in ("tools", "resources", "prompts"):
+            for each in (each for each in getattr(grant, section, ()) if each[:2].strip() == "!"):
+                raise ValueError(f"{key}.{section}.{each}: write the name straight after the !")
+    for name in filter(is_glob, config.machines):
+        raise ValueError(f"machines.{name}: this is no place for a glob; list each machine by its id")
 
 
 def distinct_audiences(config: "Config") -> None:

@@ -7,6 +7,7 @@ import itertools
 import json
 import random
 import socket
+import sys
 import threading
 from asyncio import to_thread
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +22,17 @@ from gateway import threads
 from gateway.app import running
 from gateway.budget import Budget, Hold, OpenCalls
 from gateway.catalogue.definitions import Definition
+from gateway.catalogue.lists import ToolList
+from gateway.identity.principal import Principal
+from gateway.policy.rates import RateLimiter
 from gateway.protocol import jsontext
 from gateway.protocol.messages import Frame, Message
 from gateway.refusal import Refusal
 from infra.config_file import load_config
 from schemas.config.limits import MIB, Limits
+from schemas.config.policy import RateLimit
 from tests.gateway.test_streams import LISTEN, event, hanging
+from tests.support.clock import MovableClock
 from tests.support.programs import eventually
 from tests.support.stack import EVERYTHING, Stack, fetch
 from tests.support.upstream import text_result, tool
@@ -104,6 +110,21 @@ def test_a_compressed_request_is_read(stack, upstream):
     body = stack.request("tools/call", {"name": "echo", "arguments": {"a": "b" * 300_000}})[2]
     assert json.loads(stack.call("echo", body=gzip.compress(body), headers=GZIP).text) == {"a": "b" * 300_000}
     assert stack.call("echo", body=body, headers=GZIP).status == 400
+    for empty_members, status in ((10, 200), (10_000, 400)):
+        padded = gzip.compress(b"") * empty_members + gzip.compress(body)
+        assert stack.call("echo", body=padded, headers=GZIP).status == status
+
+
+async def test_long_made_up_tool_names_are_not_kept():
+    clock, limits = MovableClock(), [("key", RateLimit(calls=1, per=["tool"]))]
+    listed, rates, principal = ToolList(clock), RateLimiter(clock), Principal("issuer", "ana", "bot")
+    name = "x" * 60_000 + str(id(clock))
+    references = sys.getrefcount(name)
+    await listed.refresh(lambda: asyncio.sleep(0, {}), name)
+    await rates.admit(limits, principal, name)
+    assert sys.getrefcount(name) == references and not listed.lacks(name)
+    with pytest.raises(Refusal):
+        await rates.admit(limits, principal, name)
 
 
 JSON_VALUES = st.recursive(

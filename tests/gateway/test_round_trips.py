@@ -120,6 +120,14 @@ def test_no_sequence_of_writes_and_reads_gives_a_sealed_value_in_clear(any_profi
         assert not any(value[n : n + 6] in clear for value in (KEY, PASSWORD) for n in range(len(value) - 5))
 
 
+def test_a_name_cannot_be_moved_into_prose_that_the_agent_may_read(tmp_path):
+    workspace = Workspace(tmp_path, {**ALL_GRANTED, "results": {"person.prose": "pass"}})
+    workspace.files["a"] = '{"full_name": "Maria Lind"}'
+    workspace.write("a", seen := workspace.read("a"))
+    with pytest.raises(Refusal):
+        workspace.write("a", f"Dear {STAND_IN.search(seen)[0]}, thanks.")
+
+
 @pytest.mark.parametrize(("size", "copies"), [(100_000, 50), (3_000_000, 1)])
 def test_compressed_stand_ins_cannot_unpack_without_bound(workspace, size, copies):
     stand_ins = workspace.clear("read", {"path": "a"}).stand_ins

@@ -23,6 +23,7 @@ FROM calls
 WHERE outcome != 'not_forwarded' AND time >= {since:DateTime64(6, 'UTC')}
 GROUP BY ALL ORDER BY ALL
 """
+_LISTS = {"tools", "resources", "prompts"}
 _SECTIONS = {"prompts/get": "prompts", "resources/read": "resources", "resources/subscribe": "resources"}
 
 
@@ -41,8 +42,10 @@ def suggest(config: Config, used: Iterable[Row]) -> str:
             agents = routes.setdefault(row["route"], {"agents": {}})["agents"]
             drafts = [_bare(grant.settings) for grant in grants]
             drafts = agents.setdefault(key, drafts if isinstance(present[key], list) else drafts[0])
-            for draft, grant in zip(drafts if isinstance(drafts, list) else [drafts], grants, strict=True):
+            pairs = list(zip(drafts if isinstance(drafts, list) else [drafts], grants, strict=True))
+            for draft, grant in pairs:
                 _cover(draft, row, grant)
+            _keep_exceptions(pairs)
     for name, route in routes.items():
         # Without its own key, an agent that was not used would fall to a glob, and might gain.
         if globs := [key for key in route["agents"] if is_glob(key)]:
@@ -54,8 +57,29 @@ def suggest(config: Config, used: Iterable[Row]) -> str:
     return text.getvalue()
 
 
+def _keep_exceptions(pairs: list[tuple[dict[str, Any], AgentGrant]]) -> None:
+    """Where a glob of tools stays, so do the entries on other terms, whose tools would else fall to it."""
+    globs = [(grant, name) for draft, grant in pairs for name in draft.get("tools", ()) if is_glob(name)]
+    for holder, glob in globs:  # which grows as it is read
+        for draft, grant in pairs if not glob.startswith("!") else ():
+            for name in grant.tools.included:
+                is_exception = overlap(name, glob) and _terms(grant, name) != _terms(holder, glob)
+                if is_exception and name not in draft.get("tools", ()):
+                    kept = [name, *(f"!{each}" for each in grant.tools.excluded)]
+                    draft.setdefault("tools", {}).update({each: _entry(grant, each) for each in kept})
+                    globs += [(grant, name)] if is_glob(name) else []
+
+
+def _terms(grant: AgentGrant, name: str) -> tuple[Any, ...]:
+    return grant.settings.model_dump(exclude={"require", *_LISTS}), grant.settings.tools[name]
+
+
+def _entry(grant: AgentGrant, name: str) -> dict[str, Any]:
+    return _without_passes(grant.settings.tools[name].model_dump(exclude_defaults=True))
+
+
 def _bare(grant: Agent) -> dict[str, Any]:
-    return _without_passes(grant.model_dump(exclude_defaults=True, exclude={"tools", "resources", "prompts"}))
+    return _without_passes(grant.model_dump(exclude_defaults=True, exclude=_LISTS))
 
 
 def _cover(draft: dict[str, Any], row: Row, grant: AgentGrant) -> None:

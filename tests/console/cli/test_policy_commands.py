@@ -234,6 +234,14 @@ def test_a_suggestion_keeps_globs_lists_and_what_shadows_a_glob():
     }
 
 
+def test_a_glob_that_stays_in_a_suggestion_takes_no_tool_from_stricter_terms():
+    strict = {"require": {"groups": ["a"]}, "tools": {"get_*": {}}, "results": {"pii": "block"}}
+    agents = {"bot": [strict, {"tools": {"*": {}, "refund": {"approval": {}}}}]}
+    config = Config.model_validate({"routes": {"crm": {"upstream": "http://127.0.0.1/", "agents": agents}}})
+    used = {"route": "crm", "agent": "bot", "method": "tools/call", "arguments": [], "results": []}
+    assert YAML().load(suggest(config, [used | {"target": "x*"}]))["routes"]["crm"]["agents"] == agents
+
+
 @pytest.mark.parametrize(
     ("second", "holds_all_three"), [({"groups": ["b"]}, False), ({"groups": ["b", "a"]}, True), ({}, True)]
 )
