@@ -49,15 +49,17 @@ class Trigger(NamedTuple):
 class Scan:
     """Every offset here is in `text`, which is the decoded message if it needed decoding."""
 
+    decoded: DecodedMessage | None = None
+    media_end = 0  # where the last image or other media ends, in which no rule need run
+    claimed = 0  # where the last number or name that was reported ends
+
     def __init__(self, raw: bytes, kind: MessageKind, limit: int) -> None:
-        self.raw, self.text, self.kind, self.limit = raw, raw, kind, limit
-        self.decoded: DecodedMessage | None = None
+        self.raw = self.text = raw
+        self.kind, self.limit = kind, limit
         self.found: list[Finding] = []
         self.exempt: list[tuple[int, int]] = []  # nothing inside one of these spans is a finding
         self.resume: dict[object, int] = {}  # by confirming function: where it may run again
         self.allowance = MAX_WORK if len(raw) < 4 * MAX_WORK else len(raw) // 4
-        self.media_end = 0  # where the last image or other media ends, in which no rule need run
-        self.claimed = 0  # where the last number or name that was reported ends
 
     def decode(self) -> None:
         """Forget what was found, and read the decoded message from now on."""
@@ -92,7 +94,8 @@ class Scan:
 
     def add(self, cls: str, rule: str, start: int, end: int, *, sample: bool = False) -> None:
         """Report text that is known to lie inside one string and to hold only whole escapes."""
-        value = unescape(self.text[start:end])
+        spelled = self.text[start:end]
+        value = unescape(spelled) if _BACKSLASH in spelled else spelled.decode("utf-8", "replace")
         if cls == "secret":
             self.spend(min(len(value), 100) // 2)
             sample = sample or is_sample(value)

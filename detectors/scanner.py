@@ -70,11 +70,11 @@ class Scanner:
         if not pattern:
             return scan.decoded is None
         confirm, cost = self._confirmers[pattern - 1]
-        scan.allowance -= 1
-        if end > scan.media_end and end > scan.resume.get(confirm, 0):
-            scan.allowance -= cost
-            if resume := confirm(scan, end):
-                scan.resume[confirm] = resume
+        if end <= scan.media_end or end <= scan.resume.get(confirm, 0):
+            cost = 1
+        elif resume := confirm(scan, end):
+            scan.resume[confirm] = resume
+        scan.allowance -= cost
         if scan.allowance < 0:
             raise TooManyFindings(TOO_MUCH_WORK)
         return False

@@ -22,8 +22,9 @@ _span = attrgetter("start", "end")
 def final_findings(scan: Scan) -> list[Finding]:
     """The findings in order, without repeats and rival readings, with offsets in the bytes as sent."""
     found = scan.found
-    if len(found) > 1:
-        found.sort(key=_span)
+    if len(found) == 1 and not (scan.exempt or scan.decoded):
+        return found
+    found.sort(key=_span)
     if scan.exempt:
         found = _outside(found, sorted(scan.exempt))
     for earlier, later in pairwise(found):

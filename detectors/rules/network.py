@@ -3,6 +3,7 @@
 import ipaddress
 import re
 
+from detectors.finding import Finding
 from detectors.scan import START, Scan, Trigger, match_length
 
 _LETTER = (
@@ -32,14 +33,19 @@ def _email(scan: Scan, end: int) -> None:
     domain = _DOMAIN.match(text, at + 1, at + 256)
     if domain and (local := _LOCAL_PART.match(scan.backwards(at, 96))):
         start = at - local.end()
-        if text[start - 1] == 0x5C and text[start] in b"nrtbf":  # that letter belongs to an escape
+        if (before := text[start - 1]) == 0x5C and text[
+            start
+        ] in b"nrtbf":  # that letter belongs to an escape
             start += 1
-        elif text[start - 1] in b"[;" and (colour := _COLOUR.match(text, start, at - 1)):
+        elif before in b"[;" and (colour := _COLOUR.match(text, start, at - 1)):
             start = colour.end()
         while text[start] in _PUNCTUATION:
             start += 1
         if start < at:
-            scan.add("email", "email.address", start, domain.end())
+            stop = domain.end()  # the commonest finding, and it holds no escape for `add` to read
+            scan.keep(
+                Finding("email", "email.address", start, stop, text[start:stop].decode("utf-8", "replace"))
+            )
 
 
 _SPELLED_OUT = re.compile(
