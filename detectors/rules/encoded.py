@@ -25,7 +25,7 @@ _BASE64 = re.compile(rb"[A-Za-z0-9+/]*+")
 _MEDIA = rb"iVBORw0KGgo|/9j/[24]|R0lGOD[dl]h|UklGR|SUQz[AB]|T2dnUwA|JVBERi0"
 
 _RUN_SO_FAR = re.compile(
-    rb"(?:(?![nr]\\)[\w+/-])*+(?: *+(?:[rn]\\++)++(?:(?![nr]\\)[\w+/-]){60,}+)*+"
+    rb"(?:(?![nrtbf]\\)[\w+/-])*+(?: *+(?:[rn]\\++)++(?:(?![nrtbf]\\)[\w+/-]){60,}+)*+"
 )  # backwards
 _RUN = re.compile(rb"[\w+/-]++(?:(?<=[\w+/-]{60})(?:\\++[rn])++ *+[\w+/-]++(?![ :.]))*+=*+")
 

@@ -97,7 +97,7 @@ def sweep(scan: Scan) -> None:
     in_description, raw = scan.kind == "description", scan.raw
     if not (in_description or scan.decoded):
         return
-    if scan.decoded and (in_description or b"\xf3" in raw or b"40\\" in raw):
+    if scan.decoded and (in_description or b"\xf3" in raw or b"b40" in raw or b"B40" in raw):
         for found in _HIDDEN[in_description].finditer(raw):
             scan.add_anywhere("injection", "injection.hidden", *map(scan.decoded.position, found.span()))
     for string in scan.structure.strings() if in_description else ():

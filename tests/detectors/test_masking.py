@@ -52,6 +52,7 @@ PIECES = [
         "%22",
         "%5C",
     ),
+    *("DB_PASSWORD=", "Cookie: sid=", "value", "dob 1990-01-02", "\x1b[1m", "cGFzc3dvcmQ9YWJjZGVmMTIz"),
     *("é", "\u200b", "＂", "😀", "\ud800", "\x01"),
 ]
 texts = st.lists(st.sampled_from(PIECES), max_size=10).map("".join)

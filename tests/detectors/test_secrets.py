@@ -208,7 +208,7 @@ def test_a_coloured_value_is_masked_and_its_colours_stay(scanner, found, value):
 
 def test_a_secret_in_wrapped_base64_goes_with_the_whole_run(found):
     encoded = base64.encodebytes(f"# settings for the app\n{'A=1 ' * 30}\nDB_PASSWORD={VALUE}\n".encode())
-    assert found(f"content: {encoded.decode()}next: 1") == [("secret", encoded.decode().strip())]
+    assert found(f"content:\t{encoded.decode()}next: 1") == [("secret", encoded.decode().strip())]
 
 
 @pytest.mark.parametrize(
