@@ -62,7 +62,8 @@ class Definition:
 
     @cached_property
     def naming_arguments(self) -> tuple[dict[str, str], set[str]]:
-        return naming_arguments(self.name, self.inputs)
+        required = get(self.value, "inputSchema", "required")
+        return naming_arguments(self.name, self.inputs, required if isinstance(required, list) else ())
 
     @cached_property
     def output_schema(self) -> OutputSchema | None:

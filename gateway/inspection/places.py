@@ -23,6 +23,8 @@ _CONTAINERS = {
     *("folder", "directory", "dir", "drive", "bucket", "namespace", "space", "channel", "board", "calendar"),
     *("database", "db", "schema", "table", "collection", "base", "sheet", "entity", "object", "type"),
 }
+# Beside a required id, one of these that is optional is a field of the record, and does not say where it is.
+_ALSO_FIELDS = {"owner", "organization", "team", "type", "url"}
 # A tool that starts with one of these makes something new inside what its arguments name.
 _ADDS = {"add", "append", "comment", "create", "insert", "new", "post", "reply", "send", "share"}
 
@@ -31,7 +33,9 @@ def _words(name: str) -> list[str]:
     return [word.lower().removesuffix("s") for word in _WORD.findall(name)]
 
 
-def naming_arguments(tool: str, properties: Iterable[str]) -> tuple[dict[str, str], set[str]]:
+def naming_arguments(
+    tool: str, properties: Iterable[str], required: Collection[str]
+) -> tuple[dict[str, str], set[str]]:
     """Of a tool's arguments, the name by which each naming one is compared, and those that name a thing."""
     tool_words, names, things = _words(tool), {}, set()
     for argument in properties:
@@ -47,7 +51,13 @@ def naming_arguments(tool: str, properties: Iterable[str]) -> tuple[dict[str, st
         elif not stem or stem[-1] not in _CONTAINERS:
             continue
         names[argument] = _THINGS.get(name, name)
-    return names, things
+    if any(names[thing].split()[-1] in ("id", "uuid") for thing in things if thing in required):
+        names = {
+            argument: name
+            for argument, name in names.items()
+            if argument in required or _words(argument)[0] not in _ALSO_FIELDS
+        }
+    return names, things & names.keys()
 
 
 def places(arguments: Any, names: Mapping[str, str], things: Collection[str]) -> list[bytes]:

@@ -19,9 +19,11 @@ FILE = f'owner = "{EMAIL}"\ntoken = "{KEY}"\npassword = "plum0rchard&Lantern"\n#
 STAND_IN = re.compile(r"\[CUSTOMS-[^\]]*\]")
 
 
-def taking(name, *text, more=None, **options):
+def taking(name, *text, more=None, required=(), **options):
     properties = {key: {"type": "string"} for key in text} | (more or {})
-    return tool(name, inputSchema={"type": "object", "properties": properties}, **options)
+    return tool(
+        name, inputSchema={"type": "object", "properties": properties, "required": required}, **options
+    )
 
 
 RECORD = {
@@ -45,6 +47,9 @@ TOOLS = [
     taking("get_issue", "owner", "repo", "issue_number"),
     taking("update_issue", "owner", "repo", "issue_number", "content"),
     taking("add_issue_comment", "owner", "repo", "issue_number", "content"),
+    taking("get_contact", "id", "tenant", required=["id"]),
+    taking("update_contact", "id", "tenant", "owner", "type", "url", "content", required=["id"]),
+    taking("update_object", "id", "type", "content", required=["id", "type"]),
     taking("fetch_row", "book", "line"),
     taking("store_row", "book", "line", "content"),
     taking("get_customer", "id", outputSchema={"type": "object", "properties": RECORD}),
@@ -144,6 +149,9 @@ def test_a_sealed_value_goes_nowhere_else(stack, read, written, name, arguments,
         ("list_issues", {}, "create_issue", {}, False),
         ("get_issue", {"issue_number": 7}, "update_issue", {"issue_number": "7"}, True),
         ("get_issue", {"issue_number": 7}, "add_issue_comment", {"issue_number": 7}, False),
+        ("get_contact", {"id": 7}, "update_contact", {"id": 7, "type": "lead", "url": "a.example"}, True),
+        ("get_contact", {"id": 7}, "update_contact", {"id": 7, "tenant": "other"}, False),
+        ("get_contact", {"id": 7}, "update_object", {"id": 7, "type": "post"}, False),
         ("read_many", {"paths": ["a", "b"]}, "write", {"file_path": "b"}, True),
         ("read_many", {"paths": ["a", "b"]}, "write", {"file_path": "c"}, False),
         ("fetch_row", {"book": "x", "line": 1}, "store_row", {"book": "x", "line": 1}, True),
