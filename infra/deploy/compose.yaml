@@ -91,6 +91,7 @@ services:
       nofile: {soft: 262144, hard: 262144}
     ports: ["127.0.0.1:8123:8123"]
     volumes:
+      - ./clickhouse/logs.xml:/etc/clickhouse-server/config.d/logs.xml:ro
       - clickhouse-users:/etc/clickhouse-server/users.d:ro
       - clickhouse:/var/lib/clickhouse
     healthcheck:

@@ -17,6 +17,7 @@ from clickhouse_connect.driver.binding import quote_identifier
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from infra.store.base import Columns, Parameters, QueryFailed, Store, StoreUnavailable
+from infra.store.topology import require_one_node
 from infra.tls import client_context
 from schemas.config.store import ClickHouse
 from schemas.errors import ConfigError
@@ -58,8 +59,8 @@ common.set_setting("invalid_setting_action", "drop")
 class Driver(Store):
     """Connects, and brings the schema up to date, on first use. Each operation has a client to itself."""
 
-    def __init__(self, connect: Callable[[], Client], database: str, where: str) -> None:
-        self._connect, self._database, self._where = connect, database, where
+    def __init__(self, connect: Callable[[], Client], database: str, where: str, *, is_server: bool) -> None:
+        self._connect, self._database, self._where, self._is_server = connect, database, where, is_server
         self._idle: list[Client] = []
         self._types: dict[str, dict[str, ClickHouseType]] = {}
         self._migrated = False
@@ -106,6 +107,8 @@ class Driver(Store):
             except IndexError:
                 client = self._connect()
                 if not self._migrated:
+                    if self._is_server:
+                        require_one_node(client, self._database, self._where)
                     _migrate(client, self._database)
                     self._migrated = True
                 client.database = self._database
@@ -177,7 +180,8 @@ def server(settings: ClickHouse) -> Driver:
             tz_mode="aware",
         )
 
-    return Driver(connect, settings.database or unquote(url.path.strip("/")) or DATABASE, f"{host}:{port}")
+    database = settings.database or unquote(url.path.strip("/")) or DATABASE
+    return Driver(connect, database, f"{host}:{port}", is_server=True)
 
 
 def engine(folder: str) -> Driver:
@@ -189,4 +193,4 @@ def engine(folder: str) -> Driver:
             interface="chdb", path=folder, chdb_options=options, settings=dict(SETTINGS), tz_mode="aware"
         )
 
-    return Driver(connect, DATABASE, folder)
+    return Driver(connect, DATABASE, folder, is_server=False)
