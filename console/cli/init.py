@@ -1,4 +1,3 @@
-import getpass
 import json
 import re
 import shlex
@@ -10,6 +9,7 @@ from pydantic import ValidationError
 from console.cli.base import Installation, command
 from console.output import warn
 from console.services.policy.draft import AGENT, draft, propose_profile, route_name
+from console.services.review import local_user
 from console.services.survey import Survey, survey
 from gateway.identity import development
 from gateway.protocol.revisions import MODERN
@@ -59,7 +59,7 @@ async def init(
         raise ConfigError(f"{here.path}: {error.strerror}") from None
 
     url, secret = here.config.resource_uri(route), here.keys.ring("development")[0]
-    token = development.mint(secret, url, getpass.getuser(), AGENT, TOKEN_HOURS * 3600)
+    token = development.mint(secret, url, local_user(), AGENT, TOKEN_HOURS * 3600)
     granted = sum(not tool.withheld for tool in tools)
     up = "customs up" + ("" if here.path == Path("customs.yaml") else f" -c {shlex.quote(str(here.path))}")
     if (profile := propose_profile(found))[0]:

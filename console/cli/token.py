@@ -1,4 +1,3 @@
-import getpass
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ from console.cli.base import Installation, command
 from console.cli.options import entitlement_options
 from console.output import cell
 from console.parsing import choose
+from console.services.review import local_user
 from console.services.shared import sharing
 from gateway.identity import development
 from gateway.identity.issuers import names_of
@@ -28,7 +28,7 @@ from schemas.errors import ConfigError, CustomsError
 @command()
 @click.argument("given", required=False, metavar="[TOKEN]")
 @click.option("--route", help="The route that the token is for. Needed to mint one if there are several.")
-@click.option("--person", default=getpass.getuser, show_default="your user name", help="Who it is for.")
+@click.option("--person", default=local_user, show_default="your user name", help="Who it is for.")
 @click.option("--agent", help="Its agent. Needed if the route names several.")
 @entitlement_options
 @click.option("--hours", type=click.FloatRange(0, 24 * 366), default=8, show_default=True, help="Its life.")

@@ -1,9 +1,10 @@
-"""Scripted agents. They call through the gateway, and report their steps with the OpenTelemetry SDK."""
+"""Scripted agents. They call through the gateway, and report their steps as OTLP spans."""
 
 import asyncio
 import itertools
 import json
 import random
+import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -11,10 +12,6 @@ from typing import Any
 
 import aiohttp
 from aiohttp import web
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
 
 from console.demo.samples import Samples
@@ -39,6 +36,7 @@ class Agent:
     def __init__(self, world: "World", person: str, name: str) -> None:
         self._world, self._person, self._name = world, person, name
         self._ids = itertools.count(1)
+        self._trace: dict[str, str] = {}  # the W3C trace context of the step in progress
 
     def _authorization(self, route: str) -> dict[str, str]:
         token = self._world.samples.token(self._world.config.resource_uri(route), self._person, self._name)
@@ -46,8 +44,7 @@ class Agent:
 
     async def send(self, route: str, method: str, params: dict[str, Any], **lies: str) -> str:
         """Sends a request, and returns what the model would read. `lies` go into its headers."""
-        meta: dict[str, Any] = {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}}
-        TraceContextTextMapPropagator().inject(meta)
+        meta: dict[str, Any] = {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}, **self._trace}
         mirrors = {"Mcp-Method": method} | ({"Mcp-Name": lies.get("name", params["name"])} if params else {})
         headers = {"Accept": BOTH, "MCP-Protocol-Version": MODERN, **mirrors, **self._authorization(route)}
         message = {
@@ -75,21 +72,29 @@ class Agent:
     @asynccontextmanager
     async def deciding(self, thought: str) -> AsyncIterator[None]:
         """Reports one step of the model as a span. The calls made inside are the ones that it emitted."""
-        provider = TracerProvider(shutdown_on_exit=False)
-        exporter = OTLPSpanExporter(
-            f"{self._world.config.base_url}/v1/traces", headers=self._authorization("crm")
-        )
-        provider.add_span_processor(BatchSpanProcessor(exporter))
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.request.model": "scripted-model",
             "gen_ai.output.messages": thought,
         }
+        span = {
+            "traceId": secrets.token_hex(16),
+            "spanId": secrets.token_hex(8),
+            "name": "chat",
+            "startTimeUnixNano": time.time_ns(),
+            "attributes": [{"key": key, "value": {"stringValue": text}} for key, text in attributes.items()],
+        }
+        self._trace = {"traceparent": f"00-{span['traceId']}-{span['spanId']}-01"}
         try:
-            with provider.get_tracer("customs.demo").start_as_current_span("chat", attributes=attributes):
-                yield
+            yield
         finally:
-            await asyncio.to_thread(provider.shutdown)
+            self._trace = {}
+        export = {
+            "resourceSpans": [{"scopeSpans": [{"spans": [span | {"endTimeUnixNano": time.time_ns()}]}]}]
+        }
+        url = f"{self._world.config.base_url}/v1/traces"
+        async with self._world.http.post(url, json=export, headers=self._authorization("crm")) as response:
+            await response.read()
 
 
 class World:

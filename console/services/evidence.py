@@ -1,7 +1,6 @@
 """What an operator does to the record as evidence: finding what to check it against, and erasing from it."""
 
 import asyncio
-import getpass
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from typing import Any
 
 from console.services import queries
 from console.services.masking import without_names
-from console.services.review import reviewing
+from console.services.review import local_user, reviewing
 from infra.keys import Keys
 from infra.log import open_log
 from infra.store import Row, Store, checkpoints
@@ -105,7 +104,7 @@ class Erasure:
     async def announce(self, bodies: int) -> str:
         """Puts the rule on record, and returns its event's id."""
         async with reviewing(self._config) as review:
-            return await review.erase(self.person or "", self._signed, bodies=bodies, by=getpass.getuser())
+            return await review.erase(self.person or "", self._signed, bodies=bodies, by=local_user())
 
     def carry_out(self, store: Store, event_id: str) -> None:
         """Returns once no part of the store holds the bodies."""

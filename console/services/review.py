@@ -213,6 +213,17 @@ async def reviewing(config: Config) -> AsyncIterator[Review]:
         yield Review(config, control, log)
 
 
+def local_user() -> str:
+    """Who runs this command: their name, or their number where they have none, as in a container.
+
+    `USER` is not consulted, since anyone can set it and the launch policy goes by this.
+    """
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
 def local_operator() -> str:
-    """Who runs this command, as the operating system knows them."""
-    return f"{pwd.getpwuid(os.getuid()).pw_name}@{socket.gethostname()}"
+    """The user and their machine, as actions record them."""
+    return f"{local_user()}@{socket.gethostname()}"

@@ -17,7 +17,7 @@ FROM python:3.11.16-slim-bookworm
 COPY --from=build /opt/customs /opt/customs
 # A new volume takes its owner from the folder that it covers.
 COPY --from=build --chown=10001:10001 /var/lib/customs /var/lib/customs
-ENV PATH=/opt/customs/bin:$PATH HOME=/var/lib/customs/data USER=customs PYTHONUNBUFFERED=1
+ENV PATH=/opt/customs/bin:$PATH HOME=/var/lib/customs/data PYTHONUNBUFFERED=1
 USER 10001:10001
 # Every command reads customs.yaml from here.
 WORKDIR /etc/customs

@@ -10,8 +10,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
+from tests.support.programs import need
+
 ROOT = Path(__file__).parents[3]
 _FOLDERS = ("/opt/uv", "/opt/customs", "/source", "/var/lib/customs", "/etc/customs")
+# What stands for the base image.
+_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/sys", "/etc/passwd", "/etc/hosts", "/etc/ssl", sys.base_prefix)
 # How this machine reaches its package index.
 _INHERITED = re.compile(r"(PIP|UV|SSL)_\w+|\w+_CA_BUNDLE|(HTTPS?|NO)_PROXY", re.IGNORECASE)
 
@@ -46,6 +50,23 @@ class Image:
     env: dict
     workdir: str = "/"
     user: str = "0"
+
+
+def confined(command, *, user, workdir, read_only, writable):
+    """The command as a container runs it: as a user with no passwd entry, under a read-only root.
+
+    `read_only` and `writable` map each path inside to one on this machine. The network is this machine's.
+    """
+    need("bwrap")
+    uid, gid = user.split(":")
+    words = [shutil.which("bwrap"), "--unshare-user", "--uid", uid, "--gid", gid, "--die-with-parent"]
+    words += ["--dev", "/dev", "--bind", "/proc", "/proc"]
+    mounts = [("--ro-bind-try", path, path) for path in _SYSTEM]
+    mounts += [("--ro-bind", outside, inside) for inside, outside in read_only.items()]
+    mounts += [("--bind", outside, inside) for inside, outside in writable.items()]
+    for mount in sorted(mounts, key=lambda mount: str(mount[2])):  # a folder before those inside it
+        words += mount
+    return [*map(str, words), "--remount-ro", "/", "--chdir", workdir, "--", *command]
 
 
 def build(folder):

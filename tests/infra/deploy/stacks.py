@@ -16,7 +16,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from infra import local_kafka
-from tests.infra.deploy.image import ROOT, Image, moved
+from tests.infra.deploy.image import ROOT, Image, confined, moved
 from tests.support import clickhouse
 from tests.support.postgres import Postgres
 from tests.support.programs import eventually, free_port, need, running
@@ -76,8 +76,9 @@ class Docker(contextlib.ExitStack):
 class Local(contextlib.ExitStack):
     """Runs each service's own command, environment, mounted files and health check, in the file's order.
 
-    Volumes become folders and every address a free port. The Kafka image becomes the same release's jars,
-    and the PostgreSQL image this machine's PostgreSQL.
+    Volumes become folders and every address a free port. A read-only service runs as its image's user, and
+    sees only its own mounts. The Kafka image becomes the same release's jars, and the PostgreSQL image this
+    machine's PostgreSQL.
     The ClickHouse image becomes the HTTP front on chDB, which applies the grants of one account at a time.
     """
 
@@ -131,9 +132,28 @@ class Local(contextlib.ExitStack):
             )
 
         hosts = "|".join([r"0\.0\.0\.0", r"127\.0\.0\.1", *self.services])
-        return moved(re.sub(rf"\b({hosts})([:/])(\d{{4}})\b", address, text), self.paths(name))
+        text = re.sub(rf"\b({hosts})([:/])(\d{{4}})\b", address, text)
+        return text if self.services[name].get("read_only") else moved(text, self.paths(name))
+
+    def _confined(self, name, command):
+        service, image, paths = self.services[name], self._image(name), self.paths(name)
+        # Only the program stays where it was built, since a virtual environment cannot be moved.
+        program = paths["/opt/customs"]
+        inside = {str(path): target for target, path in image.paths.items() if path != program}
+        read_only = {path: path for path in (program, program.parents[1] / "bin")}
+        writable = dict.fromkeys(service["tmpfs"], self.folder / name / "tmpfs")
+        (self.folder / name / "tmpfs").mkdir(exist_ok=True)
+        for mount in service["volumes"]:
+            (read_only if mount.get("read_only") else writable)[mount["target"]] = paths[mount["target"]]
+        words = [self._localize(name, str(word)) for word in command]
+        workdir = moved(image.workdir, inside)
+        env = {variable: moved(value, inside) for variable, value in image.env.items()}
+        command = confined(words, user=image.user, workdir=workdir, read_only=read_only, writable=writable)
+        return command, {"env": env | service.get("environment", {})}
 
     def _process(self, name, command):
+        if self.services[name].get("read_only"):
+            return self._confined(name, command)
         image = self._image(name)
         env = image.env | self.services[name].get("environment", {})
         options = {"env": env, "cwd": moved(image.workdir, self.paths(name))}
@@ -142,6 +162,8 @@ class Local(contextlib.ExitStack):
     def _mount(self, name):
         for mount in self.services[name]["volumes"]:
             target = self.paths(name)[mount["target"]]
+            if Path(mount["source"]).is_file():  # ClickHouse's server settings, which test_files.py runs
+                continue
             target.mkdir(parents=True, exist_ok=True)
             if mount["type"] == "bind":
                 shutil.copytree(mount["source"], target, dirs_exist_ok=True)

@@ -86,6 +86,22 @@ def test_the_gateway_the_console_and_the_metrics_answer_the_host(stack):
     assert b"customs_calls_total{" in metrics and b'customs_stage_entries_total{stage="ledger"}' in metrics
 
 
+def test_a_user_with_no_name_operates_under_a_read_only_root(stack):
+    stack.exec("gateway", "python", "-c", "import os, pwd; pwd.getpwuid(os.getuid())", code=1)
+    stack.exec("gateway", "mkdir", "/var/lib/customs/more", code=1)
+    customs(stack, "agents", "suspend", "inbox-bot")
+    customs(stack, "tools", "quarantine", "desk", "search_docs")
+    stack.exec("gateway", "customs", "launch", "--", "true", code=1)
+    operators = "SELECT count() FROM customs.events WHERE person LIKE '10001@%'"
+    eventually(lambda: int(query(stack, "writer", operators).body) >= 3, what="the three records")
+
+
+def test_the_image_holds_no_tracing_sdk_and_no_embedded_store(stack):
+    listing = "from importlib.metadata import distributions; print(*(d.name for d in distributions()))"
+    installed = set(stack.exec("gateway", "python", "-c", listing).split())
+    assert "aiohttp" in installed and not installed & {"opentelemetry-sdk", "requests", "chdb", "pandas"}
+
+
 async def test_the_security_team_reads_the_alert_topics_and_nothing_else(stack):
     account = kafka_account(stack, "security")
     reading = {"auto_offset_reset": "earliest", **account}
