@@ -19,6 +19,8 @@ jobs:
         with: {python-version: "3.11", cache: pip, cache-dependency-path: constraints.txt}
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none}
+      - name: Let the deploy tests confine a process, as a container would
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   compose:
