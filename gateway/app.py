@@ -6,7 +6,7 @@ import logging
 import sys
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from aiohttp import web
@@ -14,6 +14,7 @@ from aiohttp import web
 from gateway.http.listener import Listener
 from gateway.inspection.inspector import mask_policy
 from gateway.registry import InForce, Registry
+from gateway.workers import Workers
 from infra import metrics
 from infra.control import ControlState
 from infra.http import listening, raise_file_limit
@@ -94,8 +95,11 @@ async def running(
         open_log(config) as log,
         ControlState(config, keys, log) as control,
         metrics.publishing(config),
+        AsyncExitStack() as siblings,
     ):
-        registry = Registry(config, keys, control, log, clock)
+        workers = Workers(config, clock)
+        port_file = siblings.enter_context(workers.numbered()) if workers.count > 1 else None
+        registry = Registry(config, keys, control, log, clock, workers)
         gateway = Gateway(registry, log)
         with suppress(Unrecordable):
             await gateway.activate(registry.in_force)
@@ -110,6 +114,10 @@ async def running(
         runner = web.ServerRunner(gateway.listener)
         tls = server_context(config.tls) if config.tls else None
         try:
+            if port_file:
+                inner = web.ServerRunner(Listener(registry, gateway.listener.handle_handed_on))
+                await siblings.enter_async_context(listening(inner, "127.0.0.1:0"))
+                port_file.write_text(str(inner.addresses[0][1]))
             async with (
                 reloading(path, config, gateway.reload, [keys.folder / f"{ring}.json" for ring in _RINGS]),
                 listening(runner, config.listen, tls, share_port=share_port),
@@ -121,6 +129,7 @@ async def running(
                 await registry.strangers.record_counts(registry.in_force.recorder)
             for server in registry.in_force.servers.values():
                 server.transport.close()
+            await registry.nursery.emptied()
             await registry.shared.state.aclose()
 
 

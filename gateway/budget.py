@@ -55,12 +55,16 @@ class Budget:
 class Hold:
     """One call's part of the budget. It must be closed."""
 
-    __slots__ = ("_budget", "_limits", "_reading", "_request", "_result", "person", "route")
+    __slots__ = ("_budget", "_reading", "_request", "_result", "limits", "person", "route")
 
     def __init__(self, budget: Budget, limits: Limits, person: str = "", route: str = "") -> None:
-        self._budget, self._limits = budget, limits
+        self._budget, self.limits = budget, limits
         self.person, self.route = person, route  # set before anything is held
         self._reading = self._request = self._result = 0
+
+    def another(self, route: str = "") -> "Hold":
+        """An empty hold of the same person's."""
+        return Hold(self._budget, self.limits, self.person, route or self.route)
 
     async def cover(self, size: int, *, request: bool = False) -> None:
         """Counts the message that is being read at its size so far, and waits until there is room for it."""
@@ -68,14 +72,12 @@ class Hold:
             return
         self._charge(size, self._request, 0)
         try:
-            async with asyncio.timeout(self._limits.body_seconds):
+            async with asyncio.timeout(self.limits.body_seconds):
                 await asyncio.sleep(0)  # a message that arrives fast must not keep the event loop to itself
                 while not self._may_go_on(request):
                     await self._budget.freed.wait()
         except TimeoutError:
-            raise over_limit(
-                "buffer_bytes", self._limits.buffer_bytes, "the traffic in flight", 503
-            ) from None
+            raise over_limit("buffer_bytes", self.limits.buffer_bytes, "the traffic in flight", 503) from None
 
     def keep_request(self) -> None:
         """What was being read is the whole request, which stays until the call ends."""
@@ -93,7 +95,7 @@ class Hold:
 
     def _shares(self) -> list[tuple[str, int]]:
         """Each account's name and limit, from the narrowest to the widest."""
-        limit = self._limits.buffer_bytes
+        limit = self.limits.buffer_bytes
         return [(f"person {self.person}", limit // 4), (f"route {self.route}", limit // 2), ("", limit)]
 
     def _charge(self, reading: int, request: int, result: int) -> None:

@@ -1,4 +1,4 @@
-"""What lives as long as the process: connections, credentials, catalogues, issuers' keys and the deep model.
+"""What lives as long as the process: connections, children, credentials, catalogues, keys and models.
 
 Each snapshot is reconciled with it, so a reload keeps whatever it does not change.
 """
@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from cachetools import TTLCache
 
 from gateway.approvals.memory import Memory
 from gateway.approvals.requests import Requests
@@ -18,14 +20,17 @@ from gateway.catalogue.imitation import Imitations
 from gateway.catalogue.pins import Catalogue, Sightings
 from gateway.connections.credentials import PersonalCredentials
 from gateway.connections.records import Connections
+from gateway.endpoint.resources import MAX_REMEMBERED_NAMES, REMEMBER_SECONDS, Claims
 from gateway.http.site import Site
 from gateway.identity.verifier import Verifier, verifier_of
 from gateway.inspection.inspector import DeepScan
 from gateway.policy.rates import RateLimiter
 from gateway.policy.snapshot import Snapshot
 from gateway.shared import Shared
-from gateway.upstream.credentials import signer_of
-from gateway.upstream.server import Server
+from gateway.upstream.children import Nursery
+from gateway.upstream.credentials import Credentials, CredentialSource, signer_of
+from gateway.upstream.server import Server, transport_of
+from gateway.workers import Workers
 from infra.control import ControlState
 from infra.keys import Keys
 from infra.state import State
@@ -65,7 +70,15 @@ class InForce:
 
 
 class Registry:
-    def __init__(self, config: Config, keys: Keys, control: ControlState, log: Log, clock: Clock) -> None:
+    def __init__(
+        self,
+        config: Config,
+        keys: Keys,
+        control: ControlState,
+        log: Log,
+        clock: Clock,
+        workers: Workers | None = None,
+    ) -> None:
         self.control, self.clock = control, clock
         self.shared = Shared(State(config, clock), lambda: self.in_force.snapshot.sealer, clock)
         self.memory = Memory(self.shared)
@@ -73,6 +86,14 @@ class Registry:
         self.strangers = Strangers(config.workers, clock)
         self.open_calls: OpenCalls[Relay] = OpenCalls()  # those with a verified token
         self.budget = Budget()
+        self.workers = workers or Workers(config, clock)
+        self.nursery = Nursery(
+            lambda fields: self.in_force.recorder.event("launch", fields),
+            lambda text, secret: self.in_force.snapshot.inspector.excerpt(text, secret),
+        )
+        self.claims: TTLCache[object, Claims] = TTLCache(
+            MAX_REMEMBERED_NAMES, REMEMBER_SECONDS, getsizeof=lambda claims: claims.size
+        )
         self._keys, self._log = keys, log
         self._definitions = DefinitionCache(control)
         self.in_force: InForce = self.reconcile(config, None)
@@ -88,28 +109,26 @@ class Registry:
 
         snapshot, recorder = Snapshot(config, self._keys), Recorder(config, self._log)
         signer = signer_of(config, self._keys)
-        upstreams = {name: route.upstream for name, route in config.routes.items()}
+        upstreams = {
+            name: repr(getattr(it.upstream, "command", it.upstream)) for name, it in config.routes.items()
+        }
         imitations = keep("imitations", upstreams, partial(Imitations, upstreams))
         servers, catalogues = {}, {}
         for name, route in config.routes.items():
             identity = (route.upstream, route.credential)
-            settings = (
-                *identity,
-                route.timeouts,
-                config.limits,
-                _files(route.tls),
-                signer and signer.key_set,
+            wire = (route.timeouts.connect, config.limits.header_bytes, _files(route.tls))
+            transport = keep(
+                f"transport {name}",
+                (*identity, wire if isinstance(route.upstream, str) else None),
+                partial(transport_of, name, route, config.limits, self.clock, self.nursery, self.workers.own),
             )
-            personal = (
-                PersonalCredentials(name, route, lambda: self.in_force.connections)
+            source: Callable[[], CredentialSource] = (
+                partial(PersonalCredentials, name, route, lambda: self.in_force.connections)
                 if route.connects
-                else None
+                else partial(Credentials, route, signer, self.clock)
             )
-            servers[name] = keep(
-                f"server {name}",
-                settings,
-                partial(Server.of, route, config.limits, signer, self.clock, personal),
-            )
+            credentials = keep(f"credentials {name}", (*identity, signer and signer.key_set), source)
+            servers[name] = Server(route, transport, credentials, config.limits)
             sightings = keep(f"sightings {name}", identity, partial(Sightings, self.clock))
             catalogues[name] = Catalogue(
                 snapshot.routes[name], sightings, self.control, recorder, self._definitions, imitations
@@ -132,9 +151,9 @@ class Registry:
 
     def install(self, ready: InForce) -> None:
         """Puts it in force. Calls in progress keep the servers that they are talking to."""
-        retired, self.in_force = self.in_force.servers.values(), ready
-        for server in set(retired) - set(ready.servers.values()):
-            server.transport.close()
+        before, self.in_force = {server.transport for server in self.in_force.servers.values()}, ready
+        for transport in before - {server.transport for server in ready.servers.values()}:
+            transport.close()
 
 
 def _files(tls: ClientTls | None) -> list[bytes]:

@@ -10,13 +10,12 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import structs
 
-from gateway import links, threads
+from gateway import links, neighbours, threads
 from gateway.approvals.guard import Guard
 from gateway.audit.call import CallRecord
 from gateway.budget import Hold
 from gateway.catalogue.definitions import NO_TOOL, Definition, KnownTool
 from gateway.connections import stand_by
-from gateway.declining import decline
 from gateway.exchange import arguments, authorization, version
 from gateway.exchange.answers import Answer, gentle_status, refused
 from gateway.exchange.received import receive
@@ -26,8 +25,10 @@ from gateway.identity.secret import Secret
 from gateway.identity.verifier import Token
 from gateway.inspection import handles
 from gateway.inspection.inspector import DeepScan
+from gateway.policy.snapshot import ServedRoute
 from gateway.protocol import messages, sse
 from gateway.protocol.messages import END_SESSION, EVENT_STREAM, JSON, QUIET, RESPONSE, STREAM, Frame, Message
+from gateway.protocol.revisions import KNOWN_VERSIONS
 from gateway.refusal import (
     INTERNAL_ERROR,
     Refusal,
@@ -39,8 +40,8 @@ from gateway.refusal import (
 )
 from gateway.registry import Registry
 from gateway.upstream.credentials import Issued
-from gateway.upstream.server import OwnSession
-from gateway.upstream.transport import Outgoing, Reply
+from gateway.upstream.server import OwnSession, Server
+from gateway.upstream.transport import VERSION, Outgoing, Reply
 from infra.state import StateUnavailable
 from schemas.errors import Unrecordable
 
@@ -49,7 +50,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _KEEP_ALIVE = Release([], sse.KEEP_ALIVE)
-_STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
 class Client(Protocol):
@@ -58,6 +59,7 @@ class Client(Protocol):
     method: str
     headers: Mapping[str, str]  # names in lower case
     hold: Hold  # pays for the messages that the call holds
+    handed_on: bool  # by another worker
     streaming: bool  # the response has begun, so the answer can only be its last event
 
     async def read(self, refusal: Refusal | None, limit_name: str = "body_bytes") -> bytes:
@@ -71,10 +73,10 @@ class Client(Protocol):
 
 
 class Relay:
-    def __init__(self, registry: Registry, route: str, client: Client) -> None:
+    def __init__(self, registry: Registry, route: ServedRoute, client: Client) -> None:
         self._registry, self._client = registry, client
         self._in_force = in_force = registry.in_force
-        self._route = in_force.snapshot.routes[route]
+        self._route = route
         self._record = CallRecord(in_force.snapshot, self._route, in_force.recorder, registry.clock)
         self._task = asyncio.current_task()
         self._interruption: Refusal | None = None
@@ -86,7 +88,8 @@ class Relay:
         self._tool = ""
         self._caller: Caller | None = None
         self._rounds = 0  # that its client has waited for a person
-        self._call: Authorized | None = None
+        self.call: Authorized | None = None
+        self.ending: Refusal | None = None  # what the caller is to get in place of the server's next message
         self._cleared: Cleared | None = None
         self._guard: Guard | None = None
         self._headers: dict[str, str] = {}  # of the server's reply, as the caller gets them
@@ -99,10 +102,17 @@ class Relay:
     def _deep(self) -> DeepScan | None:
         return self._in_force.deep if self._route.settings.wait_for_deep else None
 
-    async def serve(self) -> Answer:
-        """However the call ends, it has a closing event before the caller has an answer."""
+    async def serve(self, admitted: tuple[Request, Token] | None = None) -> Answer:
+        """However the call ends, it has a closing event before the caller has an answer.
+
+        An endpoint gives each route its part of a request `admitted`, with the first two decisions taken.
+        """
         try:
-            return await self._decide()
+            if admitted:
+                self._note_token(admitted[1])
+                self._turn_to(self._route, admitted[0])
+                self._count_as_open()
+            return await self._serve_request(*admitted or await self._admit())
         except Refusal as raised:
             refusal = replace(raised)  # a copy has no traceback, which would keep this frame and its messages
         except Unrecordable:
@@ -129,20 +139,32 @@ class Relay:
             else answer
         )
 
-    async def _decide(self) -> Answer:
-        record, route = self._record, self._route
+    async def _admit(self) -> tuple[Request, Token]:
         # The token is read first only so that a refusal at the first step is recorded under its person.
         token = await self._verify_token()
 
-        record.step = "version"
+        self._record.step = "version"
         request = await self._read_request(token)
 
-        record.step = "identity"
+        self._record.step = "identity"
         if isinstance(token, Refusal):
             raise replace(token)
+        return request, token
+
+    async def _serve_request(self, request: Request, token: Token) -> Answer:
+        record, route, as_sent, workers = self._record, self._route, request, self._registry.workers
         self._caller = caller = authorization.identify(route, token)
+        if "requestState" in self._message.params:
+            request, self._rounds = links.resume(request)
+            self._message = request.message
 
         record.step = "authorization"
+        if workers.count > 1 and not self._client.handed_on:
+            home = workers.home_of(
+                route, authorization.open_handles(route, request, caller), token.principal.owner
+            )
+            if home != workers.own:
+                return await self._hand_on(home, as_sent)
         if route.connects and request.message.target == stand_by.CONNECT_TOOL:
             return await self._connect(request, caller)
         call = await self._authorize(request, caller)
@@ -150,7 +172,7 @@ class Relay:
             server = self._in_force.servers[route.name]
             await server.credentials.issue(token)
             call = await stand_by.with_real_session(call, server, self._registry.shared)
-        self._call = call
+        self.call = call
         tool = await self._find_tool(call) if self._tool else NO_TOOL
 
         record.step = "arguments"
@@ -160,7 +182,7 @@ class Relay:
                 raise replace(fault)
         cleared = await self._run(len(request.message.raw), arguments.clear, call, tool, self._deep)
         server = self._in_force.servers[route.name]
-        credential = await server.credentials.issue(caller.token)
+        credential = await server.credential(caller.token)
         record.secrets.append(credential.secret)
         if route.may_link or self._in_force.snapshot.holds.contains_someone:
             self._guard = await Guard.admitting(self._in_force, cleared, record)
@@ -170,7 +192,9 @@ class Relay:
         await record.request(cleared)
 
         record.step, record.forwarded, self._cleared = "results", True, cleared
-        reply = await server.send(self._outgoing(cleared), credential)
+        if request.message.method == "notifications/cancelled":
+            neighbours.cancel(self._registry.open_calls, call)
+        reply = await server.send(self._outgoing(cleared, server, credential))
         try:
             return await self._relay(reply, credential)
         finally:
@@ -179,35 +203,56 @@ class Relay:
     async def _verify_token(self) -> Token | Refusal:
         header = self._client.headers.get("authorization")
         try:
-            self._token = token = await self._in_force.verifier.verify(header, self._route.audiences)
+            token = await self._in_force.verifier.verify(header, self._route.audiences)
         except Refusal as refusal:
             self._record.secrets.append(Secret(header or ""))
             return replace(refusal)
+        self._note_token(token)
+        return token
+
+    def _note_token(self, token: Token) -> None:
+        self._token = token
         self._record.secrets.append(token.secret)
         self._record.note_caller(token.principal)
-        self._client.hold.person, self._client.hold.route = token.principal.owner, self._route.name
-        return token
+        self._client.hold.person = token.principal.owner
+        self._client.hold.route = self._route.name or self._route.uri
+
+    def _turn_to(self, route: ServedRoute, request: Request) -> None:
+        """From here on, the call is this request to this route."""
+        self._route, self._message, self._modern = route, request.message, request.modern
+        self._record.note_route(route)
+
+    def _certain_refusal(self, token: Token | Refusal) -> Refusal | None:
+        return authorization.certain_refusal(self._route, token, self._registry.control.get)
+
+    def _count_as_open(self) -> None:
+        self._registry.open_calls.add(
+            self, self._client.hold.person, self._in_force.snapshot.limits.open_calls
+        )
+
+    async def _hand_on(self, worker: int, request: Request) -> Answer:
+        self._record.delegate()
+        try:
+            return await self._registry.workers.hand_on(worker, self._route, request, self._client)
+        except UpstreamFault:
+            self._record.closed = False
+            raise unavailable("gateway.worker", "the worker that serves this call is away", 1) from None
 
     def _run(self, size: int, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
         return threads.run(self._client.hold.person, size, work, *arguments)
 
     async def _read_request(self, token: Token | Refusal) -> Request:
-        client, limits, registry = self._client, self._in_force.snapshot.limits, self._registry
+        client, limits = self._client, self._in_force.snapshot.limits
         try:
             if client.method == "POST":
-                raw = await client.read(
-                    authorization.certain_refusal(self._route, token, registry.control.get)
-                )
+                raw = await client.read(self._certain_refusal(token))
                 self._message = await self._run(len(raw), messages.parse, raw, limits)
         finally:
             client.check()  # after the body, so that its refusal can name the request's id
         if self._token:  # only verified callers count, so that strangers cannot crowd them out
-            registry.open_calls.add(self, client.hold.person, limits.open_calls)
-        request = version.check(self._route.settings, self._message, client.headers)
+            self._count_as_open()
+        request = version.check(self._route, self._message, client.headers)
         self._modern = request.modern
-        if "requestState" in self._message.params:
-            request, self._rounds = links.resume(request)
-            self._message = request.message
         return request
 
     async def _authorize(self, request: Request, caller: Caller) -> Authorized:
@@ -259,23 +304,36 @@ class Relay:
         texts = await session.list_all("tools/list", "tools")
         return await in_force.catalogues[route.name].observe(call.caller.scope, texts)
 
-    def _outgoing(self, cleared: Cleared) -> Outgoing:
-        method, seconds = self._message.method, self._route.settings.timeouts.total
+    def _outgoing(self, cleared: Cleared, server: Server, credential: Issued) -> Outgoing:
+        timeouts, token = self._route.settings.timeouts, cleared.call.caller.token
+        seconds = timeouts.total
         if self.is_subscription:
-            seconds = min(seconds, cleared.call.caller.token.expires - self._registry.clock.time())
+            seconds = min(seconds, token.expires - self._registry.clock.time())
         return Outgoing(
-            method, cleared.body, cleared.headers, seconds, self._client.hold, self.is_subscription
+            self._message.method,
+            cleared.body,
+            cleared.headers,
+            self._client.hold,
+            seconds,
+            timeouts.idle,
+            {**cleared.options, **server.headers} if cleared.options else server.headers,
+            cleared.declared,
+            token.principal.fields,
+            credential,
         )
 
     async def _relay(self, reply: Reply, credential: Issued) -> Answer:
         """The one loop that records, and then releases."""
         record, client, asked, headers = self._record, self._client, self._message, self._headers
         self._take_headers(reply)
+        record.note_server(
+            reply.headers.get(VERSION) if reply.headers.get(VERSION) in KNOWN_VERSIONS else None
+        )
         if not reply.streamed and reply.status < 300 and not asked.expects_reply:
             outcome, status = ("ok", reply.status) if asked.method == END_SESSION else ("accepted", 202)
             await record.close(outcome, status, {"decision": "pass"})  # type: ignore[arg-type]
             return Answer(status, b"", headers)
-        headers |= _STREAM_HEADERS if reply.streamed else {"Content-Type": JSON}
+        headers |= STREAM_HEADERS if reply.streamed else {"Content-Type": JSON}
         if reply.streamed and not reply.arrived:
             await client.stream(headers, b"")
         resumable, status = False, gentle_status(reply.status, asked, self._modern)
@@ -313,6 +371,8 @@ class Relay:
             self._headers["Retry-After"] = reply.headers["retry-after"]
 
     async def _release(self, frame: Frame, secret: Secret) -> Release:
+        if self.ending:
+            raise replace(self.ending)
         cleared, size = self._still_cleared(), len(frame.data)
         served: dict[bytes, Definition] = {}
         route, scope = cleared.call.route, cleared.call.caller.scope
@@ -342,7 +402,7 @@ class Relay:
         if registry.in_force is not self._in_force:
             self._in_force = in_force = registry.in_force
             self._record.note_policy(in_force.snapshot, in_force.recorder)
-            if not (route := in_force.snapshot.routes.get(self._route.name)):
+            if not (route := in_force.snapshot.find(self._route.endpoint, self._route.name)):
                 raise Refusal("route.unknown", "this server is no longer served")
             in_force.verifier.check_still_trusted(token, route.audiences)
             self._route = route
@@ -395,31 +455,16 @@ class Relay:
                 )
         refusal = record.masked(refusal)
         answer = refused(refusal, message, self._modern)
-        blocked_answer = self._call if message.method == RESPONSE and record.step == "arguments" else None
+        blocked_answer = self.call if message.method == RESPONSE and record.step == "arguments" else None
         try:
             if self._needs_event(refusal.rule):
                 await record.refusal(refusal, 200 if streaming else 202 if blocked_answer else answer.status)
-            if blocked_answer and await self._end_the_asking(blocked_answer, refusal):
+            if blocked_answer and await neighbours.decline(
+                self._registry, blocked_answer, refusal, self._client.hold
+            ):
                 return Answer(202, b"", {}), refusal
         except Unrecordable:
             answer = refused(unrecordable(), message, self._modern)
         if streaming:
             return Answer(200, sse.message(answer.body) if message.expects_reply else b"", {}), refusal
         return structs.replace(answer, headers={**self._headers, **answer.headers}), refusal
-
-    async def _end_the_asking(self, answer: Authorized, refusal: Refusal) -> bool:
-        """For a blocked answer to a legacy server's request: ends the call that asked, and declines."""
-        asking = [
-            other
-            for other in self._registry.open_calls
-            if (call := other._call)
-            and other._message.method == "tools/call"
-            and (call.caller.token.principal.owner, call.route.name)
-            == (self._client.hold.person, answer.route.name)
-            and call.opened.session.get("mcp-session-id") == answer.opened.session.get("mcp-session-id")
-            and answer.opened.tool in ("", call.opened.tool)
-        ]
-        if len(asking) == 1:
-            reason = f"the server asked for input, and was told no because {refusal.reason}"
-            asking[0].interrupt(Refusal(refusal.rule, reason, for_model=True, advice_on=""))
-        return await decline(self._in_force, answer, self._client.hold)

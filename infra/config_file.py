@@ -33,7 +33,7 @@ _NOT_POLICY = (
     "console",
     "launch",
 )
-_HOW_TO_REACH = ("credential", "tls", "headers", "introspection", "jwks_file", "jwks_url")
+_HOW_TO_REACH = ("credential", "tls", "headers", "scrub", "introspection", "jwks_file", "jwks_url")
 _NOWHERE = {"upstream": "http://127.0.0.1/"}
 _VARIABLE = re.compile(r"\$\{(?:([A-Za-z_][A-Za-z0-9_]*)|file:([^}]+))\}")
 _YAML_HINTS = {
@@ -60,8 +60,11 @@ def load_config(path: Path, *, only_policy: bool = False) -> Config:
 def load(path: Path, model: type[Model], part: Callable[[Any], Any] = lambda whole: whole) -> Model:
     text = read_text(path)
     try:
-        document = _expand(part(_without_extensions(YAML(typ="safe").load(text))), path, ())
-        return model.model_validate(document, context={"folder": path.absolute().parent})
+        variables: list[str] = []
+        document = _expand(part(_without_extensions(YAML(typ="safe").load(text))), path, (), variables)
+        return model.model_validate(
+            document, context={"folder": path.absolute().parent, "variables": variables}
+        )
     except MarkedYAMLError as error:
         # The problem's own text quotes both values of a duplicate key, and either may be a secret.
         problem = str(error.problem).partition(" with value")[0]
@@ -124,8 +127,8 @@ def _children(node: Node | None) -> Iterator[tuple[str, int, Node | None]]:
                 yield item.value, item.start_mark.line + 1, None
 
 
-def _expand(value: Any, path: Path, key: Key) -> Any:
-    """Variables are read after parsing, so their values are only ever text."""
+def _expand(value: Any, path: Path, key: Key, variables: list[str]) -> Any:
+    """Reads variables after parsing, so that their values are only ever text, and notes those values."""
 
     def variable(match: re.Match[str]) -> str:
         if match[2]:
@@ -137,15 +140,21 @@ def _expand(value: Any, path: Path, key: Key) -> Any:
             raise ConfigError(_at(path, _dotted(key), f"the environment variable {match[1]} is not set"))
         return os.environ[match[1]]
 
+    def noted(match: re.Match[str]) -> str:
+        variables.append(variable(match))
+        return variables[-1]
+
     if isinstance(value, dict):
-        return {name: _expand(item, path, (*key, name)) for name, item in value.items()}
+        return {name: _expand(item, path, (*key, name), variables) for name, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, path, (*key, index)) for index, item in enumerate(value)]
-    return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
+        return [_expand(item, path, (*key, index), variables) for index, item in enumerate(value)]
+    return _VARIABLE.sub(noted, value) if isinstance(value, str) else value
 
 
 def _dotted(key: Key) -> str:
-    return ".".join(str(part) for part in key if part not in ("[key]", "[one]", "[several]"))
+    return ".".join(
+        str(part) for part in key if part not in ("[key]", "[one]", "[several]", "[url]", "[program]")
+    )
 
 
 def _at(path: Path, key: str, problem: str) -> str:

@@ -86,6 +86,7 @@ class Record(TypedDict, total=False):
     method: str
     target: str
     protocol_version: str
+    server_version: str  # the revision that the server spoke
     trace_id: str
     span_id: str
     parent_id: str  # of a reported span

@@ -22,7 +22,6 @@ from schemas.classes import Direction
 from schemas.clock import Clock
 from schemas.events import STRENGTH, Decision, Outcome, Step
 
-_KNOWN_VERSIONS = frozenset(revisions.served(legacy=True))
 _KNOWN_METHODS = revisions.MODERN_METHODS | revisions.LEGACY_METHODS
 
 
@@ -56,6 +55,17 @@ class CallRecord:
         self._inspector, self._recorder = snapshot.inspector, recorder
         self._every["policy_version"] = snapshot.version
 
+    def note_route(self, route: ServedRoute) -> None:
+        self._route = self._every["route"] = route.name
+
+    def note_server(self, version: str | None) -> None:
+        """Notes the revision that the server answered in, which is the caller's unless it was translated."""
+        self._every["server_version"] = version or self._every["protocol_version"]
+
+    def delegate(self) -> None:
+        """The call is served as others, which have events of their own, so it needs none."""
+        self.closed = True
+
     def note_caller(self, principal: Principal) -> None:
         self._every |= principal.fields
         self._entitlements = principal.entitlements
@@ -85,7 +95,9 @@ class CallRecord:
         method, target, version = message.method, tool or message.target, revisions.declared(message, headers)
         self._every["method"] = method if method in _KNOWN_METHODS else self._excerpt(method)
         self._every["target"] = self._excerpt(target) if target and not pinned else target
-        self._every["protocol_version"] = version if version in _KNOWN_VERSIONS else self._excerpt(version)
+        self._every["protocol_version"] = (
+            version if version in revisions.KNOWN_VERSIONS else self._excerpt(version)
+        )
         if trace := messages.trace_of(message.meta.get("traceparent") or headers.get("traceparent")):
             self._first["trace_id"], self._first["span_id"] = trace
 

@@ -27,7 +27,8 @@ def clear(call: Authorized, tool: KnownTool, deep: DeepScan | None = None) -> Cl
     message, token, clearance = request.message, call.caller.token, call.permit.arguments
     inspect, scrubbed = call.route.inspector.inspect, token.secret.scrub(message.raw)
     inspection = inspect(scrubbed, message.value, "arguments", clearance, stand_ins, deep, restorer)
-    if undeclared := _undeclared(request, tool):
+    passed = _passed(call)
+    if undeclared := _undeclared(request, tool) | passed:
         beside = inspect(orjson.dumps(undeclared), {}, "arguments", clearance, stand_ins)
         inspection.include(beside)
         undeclared = orjson.loads(beside.wire)
@@ -39,9 +40,12 @@ def clear(call: Authorized, tool: KnownTool, deep: DeepScan | None = None) -> Cl
     except Refusal as refusal:
         reason = echoes.mask(refusal.reason) if echoes else refusal.reason  # a schema's error quotes values
         raise replace(refusal, reason=reason, withheld=inspection) from None
+    passed = {name: undeclared.pop(name) for name in passed if name in undeclared}
     if request.modern:
         headers |= _mirrored(request, params, tool, undeclared)
-    return Cleared(call, body, headers, inspection, tool.pinned, stand_ins, echoes)
+    return Cleared(
+        call, body, headers, inspection, tool.pinned, stand_ins, echoes, passed, tool.live_headers or {}
+    )
 
 
 def _forwarded(call: Authorized, inspection: Inspection) -> tuple[bytes, Any]:
@@ -69,6 +73,14 @@ def _protocol_headers(call: Authorized) -> dict[str, str]:
             raise bad_request("header.malformed", "the Last-Event-ID header is not an event's id")
         headers["Last-Event-ID"] = resumed
     return headers
+
+
+def _passed(call: Authorized) -> dict[str, str]:
+    sent = call.request.headers
+    passed = {name: sent[name.lower()] for name in call.route.settings.pass_headers if name.lower() in sent}
+    if not all(text.isascii() and text.isprintable() for text in passed.values()):
+        raise bad_request("header.malformed", "a header that is passed on must be printable ASCII")
+    return passed
 
 
 def _accepted(accept: str) -> str:

@@ -1,6 +1,6 @@
 """The second and third decisions: is a person behind the call, and may their agent make it?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from gateway.exchange.values import Authorized, Caller, Opened, Request
@@ -30,6 +30,19 @@ def certain_refusal(route: ServedRoute, token: Token | Refusal, controls: Contro
     except Refusal as refusal:
         return replace(refusal)
     return None
+
+
+def refused_by_all(
+    routes: Iterable[ServedRoute], token: Token | Refusal, controls: Controls
+) -> Refusal | None:
+    """What the caller will get whatever it asks, if that is so on every one of the routes."""
+    refusals = []
+    for route in routes:
+        if not (refusal := certain_refusal(route, token, controls)):
+            return None
+        refusals.append(refusal)
+    stranger = Refusal("agent.denied", "the agent is not named by any route here", status=403)
+    return next((refusal for refusal in refusals if refusal.rule != "agent.denied"), stranger)
 
 
 def identify(route: ServedRoute, token: Token) -> Caller:

@@ -10,17 +10,11 @@ from gateway.exchange.received import Received, listed
 from gateway.exchange.values import Authorized
 from gateway.protocol import jsontext, revisions
 from gateway.protocol.jsontext import Edits, get
+from gateway.protocol.messages import LISTS
 
 # How long a client may keep a list, and so how long a change of policy may take to show in one.
 MAX_TTL_MS = 60_000
 
-LISTS = {
-    "tools/list": "tools",
-    "prompts/list": "prompts",
-    "resources/list": "resources",
-    "resources/templates/list": "resourceTemplates",
-    "resources/read": "contents",
-}
 PRIVATE: Edits = {("result", "cacheScope"): b'"private"'}
 
 # For each tool's text as a server listed it, the definition that agents get. A withheld tool has none.
@@ -64,7 +58,7 @@ def _shows(call: Authorized, key: str, item: Any) -> bool:
 
 
 def _versions(call: Authorized, result: dict[str, Any]) -> Edits:
-    offered, served = result.get("supportedVersions"), revisions.served(call.route.settings.legacy)
+    offered, served = result.get("supportedVersions"), revisions.served(call.route.legacy)
     if not isinstance(offered, list) or all(version in served for version in offered):
         return {}
     return {("result", "supportedVersions"): orjson.dumps([v for v in offered if v in served])}

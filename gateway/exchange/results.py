@@ -77,7 +77,7 @@ def _edited(call: Authorized, received: Received, served: listings.Served) -> tu
     edits = handles.seal_protocol(
         received.value, seals, call.opened.tasks, tool if call.request.modern else ""
     )
-    if tool and not call.request.modern:
+    if (tool or call.route.endpoint) and not call.request.modern:
         edits |= handles.seal_request_id(received.value, seals, tool)
     is_output = received.answers and call.request.message.method == "tools/call"
     if not is_output and isinstance(received.value.get("result"), dict):

@@ -15,6 +15,7 @@ from gateway.policy.permit import Permit
 from gateway.policy.snapshot import ServedRoute
 from gateway.protocol.jsontext import Edits
 from gateway.protocol.messages import Message
+from gateway.protocol.mirrors import Declared
 
 
 class Request(Struct, frozen=True):
@@ -63,3 +64,5 @@ class Cleared(Struct, frozen=True):
     definition: Definition | None  # of the tool, as the agent knows it
     stand_ins: StandIns  # for the place that the call names
     echoes: Echoes | None = None  # finds the values that the server got back
+    options: Mapping[str, str] = {}  # the headers that the route passes on
+    declared: Declared = {}  # the arguments that the server wants mirrored in headers

@@ -27,17 +27,21 @@ def headers_too_large(limits: Limits) -> Refusal:
 
 
 class HttpClient:
-    def __init__(self, request: web.BaseRequest, site: Site, limits: Limits, budget: Budget) -> None:
+    def __init__(
+        self, request: web.BaseRequest, site: Site, limits: Limits, budget: Budget, handed_on: bool = False
+    ) -> None:
         self._request, self._site, self._limits = request, site, limits
         self._stream: web.StreamResponse | None = None
         self.method = request.method
         self.headers: Mapping[str, str] = {name.lower(): value for name, value in request.headers.items()}
         self.streaming = self._writing = False
+        self.handed_on = handed_on
         self.hold = Hold(budget, limits)
         self._arrived = b""
 
     def check(self) -> None:
-        self._site.check(self.headers)
+        if not self.handed_on:
+            self._site.check(self.headers)
         sent = self._request.headers
         for name in self.headers if len(self.headers) != len(sent) else ():
             if name.startswith(_SINGLE) and len(sent.getall(name)) > 1:

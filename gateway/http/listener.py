@@ -1,13 +1,14 @@
 """Hands each request to a relay for its route, serves the public documents, and refuses the rest."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
 from aiohttp.http_exceptions import LineTooLong
 
+from gateway.endpoint.relay import EndpointRelay
 from gateway.exchange.answers import Answer, refused
 from gateway.http.client import HttpClient, headers_too_large
 from gateway.protocol.messages import JSON, Message
@@ -24,12 +25,14 @@ _STOPPED = replace(unavailable("gateway.stopped", "the gateway stopped"), decisi
 _LEGACY_SSE_PATHS = ("/sse", "/messages", "/messages/")
 _NO_MESSAGE = Message.bodiless("")
 
+Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
 
 class Listener(web.Server):
     """Until `ready`, the policy's activation is not on record, and nothing passes."""
 
-    def __init__(self, registry: Registry) -> None:
-        super().__init__(self._handle, handler_cancellation=True)
+    def __init__(self, registry: Registry, handle: Handle | None = None) -> None:
+        super().__init__(handle or self._handle, handler_cancellation=True)
         self.registry, self.ready = registry, False
 
     def __call__(self) -> web.RequestHandler:
@@ -49,13 +52,32 @@ class Listener(web.Server):
         in_force, path = self.registry.in_force, request.rel_url.raw_path
         client = HttpClient(request, in_force.site, in_force.snapshot.limits, self.registry.budget)
         try:
-            if (route := in_force.site.routes.get(path)) and self.ready and client.method != "OPTIONS":
-                return await client.answer(await Relay(self.registry, route, client).serve(), route)
+            if (name := in_force.site.routes.get(path)) and self.ready and client.method != "OPTIONS":
+                door = in_force.snapshot.doors[name]
+                relay = (EndpointRelay if door.members else Relay)(self.registry, door, client)
+                return await client.answer(await relay.serve(), name)
             if self.ready and (page := in_force.site.page_at(path)) is not None:
                 from gateway.pages import serve  # Jinja and Authlib are loaded for the first visitor
 
                 return await serve(self.registry, request, page)
             return await client.answer(await self._handle_unrouted(client, path))
+        finally:
+            client.hold.close()
+
+    async def handle_handed_on(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Serves `/<endpoint or ->/<route>` for another worker. Even the token is checked again."""
+        in_force, (*_, endpoint, name) = self.registry.in_force, ("", *request.path.split("/"))
+        client = HttpClient(
+            request, in_force.site, in_force.snapshot.limits, self.registry.budget, handed_on=True
+        )
+        try:
+            if not (self.ready and (route := in_force.snapshot.find(endpoint.removeprefix("-"), name))):
+                return await client.answer(
+                    refused(unavailable("gateway.worker", "a worker is not ready"), _NO_MESSAGE)
+                )
+            return await client.answer(
+                await Relay(self.registry, route, client).serve(), route.endpoint or name
+            )
         finally:
             client.hold.close()
 

@@ -37,7 +37,7 @@ class Site:
         if is_loopback(listen.host) or listen.host in ("0.0.0.0", "::"):
             hosts += [f"{host}:{listen.port}" for host in ("localhost", "127.0.0.1", "[::1]")]
         self._hosts = {host.lower() for host in (*hosts, *config.allowed_hosts)}
-        self.routes = {path: route for route in config.routes for path in self.paths(f"/{route}/mcp")}
+        self.routes = {path: route for route in config.doors for path in self.paths(f"/{route}/mcp")}
         self.documents = {
             METADATA_PATH + path: orjson.dumps(self._metadata(route)) for path, route in self.routes.items()
         }
@@ -63,7 +63,7 @@ class Site:
         issuers = [issuer.issuer for issuer in config.issuers] or [config.base_url]
         metadata = {
             "resource": config.resource_uri(route),
-            "authorization_servers": config.routes[route].authorization_servers or issuers,
+            "authorization_servers": config.doors[route].authorization_servers or issuers,
             "bearer_methods_supported": ["header"],
         }
         return metadata | ({"scopes_supported": scopes} if (scopes := self._scopes(route)) else {})
@@ -71,7 +71,7 @@ class Site:
     def _scopes(self, route: str, *needed: str) -> list[str]:
         """What a client is to ask for. Entra takes a scope only behind the URI of its API."""
         config = self._config
-        scopes = [*config.routes[route].scopes, *needed]
+        scopes = [*config.doors[route].scopes, *needed]
         presets = {issuer.preset for issuer in config.issuers}
         if presets == {"entra"} or ("entra" in presets and any("://" in it for it in scopes)):
             api = next((it.rpartition("/")[0] for it in scopes if "://" in it), config.resource_uri(route))
@@ -111,7 +111,7 @@ class Site:
     def challenge(self, route: str, given: Mapping[str, str]) -> str:
         """A WWW-Authenticate header: RFC 6750, section 3, and RFC 9728, section 5.1."""
         fields = dict(given)
-        if route in self._config.routes:
+        if route in self._config.doors:
             origin = _origin(self._config.base_url)
             fields["resource_metadata"] = f"{origin}{METADATA_PATH}{self._prefix}/{route}/mcp"
             if scopes := self._scopes(route, *given.get("scope", "").split()):

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from detectors import marker
 from detectors.decoding import DecodedMessage
+from detectors.masking import escaped
 
 # A shorter one would match ordinary text by chance.
 MIN_SECRET_BYTES = 8
@@ -31,10 +32,8 @@ class Secret:
     def including(self, values: Iterable[str]) -> "Secret":
         """This secret and some more, which are taken whole, however short."""
         wider = Secret()
-        wider._plain = [
-            *self._plain,
-            *(DecodedMessage(text.encode(errors="replace")).text for text in values),
-        ]
+        spellings = dict.fromkeys(escaped(text, depth) for text in values for depth in (2, 1))
+        wider._plain = [*self._plain, *(DecodedMessage(each).text for each in spellings)]
         return wider
 
     def renewed(self, header: str) -> "Secret":

@@ -164,25 +164,26 @@ class AgentPolicy:
 
     def lists_template(self, template: Any) -> bool:
         return isinstance(template, str) and any(
-            each.resources.covers_template(template) for each in self._held
+            each.resources.covers_template(template) for each in self.held
         )
 
     @property
     def strictest(self) -> Clearance:
         """For a result that arrives without its call, and so could be any tool's."""
         return Clearance(
-            _strictest(grant.strictest for grant in self._held), self.grants[0].general.results.key
+            _strictest(grant.strictest for grant in self.held), self.grants[0].general.results.key
         )
 
     @property
     def gets_stand_ins(self) -> bool:
-        permits = [permit for grant in self._held for permit in grant.permits]
+        permits = [permit for grant in self.held for permit in grant.permits]
         return any(
             each.action in ("seal", "pseudonymize") for p in permits for each in p.results.rulings.values()
         )
 
     @property
-    def _held(self) -> list[AgentGrant]:
+    def held(self) -> list[AgentGrant]:
+        """The grants that are for this person."""
         return [grant for grant in self.grants if not grant.general.unmet(self._principal)]
 
     def _covering(self, noun: str, name: Any) -> Iterator[Permit]:
@@ -200,7 +201,7 @@ class AgentPolicy:
             unmet = unmet or refusal
         if unmet:
             raise replace(unmet)
-        grant = (self._held or self.grants)[0]
+        grant = (self.held or self.grants)[0]
         key, agent = f"{grant.key}.{noun}s", self._principal.agent
         reason = f"the agent {agent} may not use the {noun} {name}. To allow it, add it to {key}"
         if noun == "tool" and name in grant.tools.excluded:

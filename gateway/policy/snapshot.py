@@ -1,7 +1,9 @@
 """Everything that one configuration decides, worked out once. A reload swaps it whole."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import orjson
 
@@ -31,6 +33,11 @@ class ServedRoute:
     sealer: Sealer
     connects: bool  # each person uses their own account
     may_link: bool  # a call may have to wait for a person, even if its agent is not contained
+    legacy: bool  # callers of the 2025 revisions are served
+    endpoint: str = (
+        ""  # the one that it is reached through, whose `uri`, `audiences` and `legacy` it then has
+    )
+    members: Mapping[str, "ServedRoute"] = field(default_factory=dict)  # of an endpoint, which has no `name`
 
 
 class Snapshot:
@@ -42,7 +49,23 @@ class Snapshot:
         self.sealer = Sealer(keys.ring("seal"))
         self.holds = Holds(config, keys.ring("fingerprint")[-1])  # the oldest key outlasts rotations
         self.routes = {name: self._route(name, settings) for name, settings in config.routes.items()}
-        self.audiences = frozenset().union(*(route.audiences for route in self.routes.values()))
+        self.doors = self.routes | {name: self._endpoint(name) for name in config.endpoints}
+        self.audiences = frozenset().union(*(door.audiences for door in self.doors.values()))
+
+    def find(self, endpoint: str, route: str) -> ServedRoute | None:
+        """A route as it is reached through an endpoint, or with none by its own URL."""
+        door = self.doors.get(endpoint)
+        return door.members.get(route) if door else None if endpoint else self.routes.get(route)
+
+    def _endpoint(self, name: str) -> ServedRoute:
+        settings, uri = self.config.endpoints[name], self.config.resource_uri(name)
+        own: dict[str, Any] = {
+            "uri": uri,
+            "audiences": audiences_of(self.config, name),
+            "legacy": settings.legacy,
+        }
+        members = {route: replace(self.routes[route], endpoint=name, **own) for route in settings.routes}
+        return replace(members[settings.routes[0]], name="", members=members)
 
     def _route(self, name: str, settings: Route) -> ServedRoute:
         grants = [each for grant in settings.grants for each in (grant, *grant.tools.values())]
@@ -58,11 +81,12 @@ class Snapshot:
             self.sealer,
             settings.connects,
             settings.connects or any(it.approval for it in grants),
+            settings.legacy,
         )
 
 
 def audiences_of(config: Config, route: str) -> frozenset[str]:
-    return frozenset(map(fold_audience, [config.resource_uri(route), *config.routes[route].audiences]))
+    return frozenset(map(fold_audience, [config.resource_uri(route), *config.doors[route].audiences]))
 
 
 def policy_text(config: Config) -> bytes:
@@ -73,6 +97,7 @@ def policy_text(config: Config) -> bytes:
             "issuers",
             "development_tokens",
             "routes",
+            "endpoints",
             "machines",
             "known_destinations",
             "profiles",
@@ -83,12 +108,13 @@ def policy_text(config: Config) -> bytes:
         },
         exclude={
             "issuers": {"__all__": {"jwks_file", "tls", "introspection"}},
-            "routes": {"__all__": {"credential", "tls"}},
+            "routes": {"__all__": {"credential", "tls", "headers", "scrub"}},
         },
         exclude_defaults=True,
     )
-    for route in policy.get("routes", {}).values():
-        route["upstream"] = route["upstream"].partition("?")[0]
+    for name, route in policy.get("routes", {}).items():
+        address = config.routes[name].address
+        route["upstream"] = address if isinstance(route["upstream"], str) else {"command": [address]}
     return orjson.dumps(policy)
 
 

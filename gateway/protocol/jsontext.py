@@ -16,6 +16,12 @@ Path = tuple[str | int, ...]
 Span = tuple[int, int]
 Edits = dict[Path, bytes]  # the JSON text to put at each path
 
+# An object whose values are left as their exact text, beside any that have been put in since.
+Members = dict[str, Any]
+
+encode = msgspec.json.Encoder().encode
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_listed = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
 _ORJSON_DEPTH = 254
 _BLOCK_BYTES = 256 * 1024
 _BACKSLASHES = re.compile(rb"\\*")
@@ -111,6 +117,36 @@ def parse_outline(raw: bytes) -> Any:
 
 def _parse_all_but(left: str, members: dict[str, msgspec.Raw]) -> dict[str, Any]:
     return {key: text if key == left else parse_tolerantly(bytes(text)) for key, text in members.items()}
+
+
+def members(value: Any) -> Members:
+    """An object taken apart one level, from its text or from a dict. Anything else has no members."""
+    if not isinstance(value, bytes | msgspec.Raw):
+        return dict(value) if isinstance(value, dict) else {}
+    try:
+        return _decode_members(value)
+    except (ValueError, RecursionError):
+        whole = parse_tolerantly(raw := bytes(value))
+    paths: list[Path] = [(key,) for key in whole] if isinstance(whole, dict) else []
+    return {str(path[0]): msgspec.Raw(raw[start:end]) for path, (start, end) in locate(raw, paths)}
+
+
+def listed_members(value: Any) -> list[Members]:
+    """Each object of an array, taken apart one level."""
+    try:
+        return _decode_listed(value) if value else []
+    except (ValueError, RecursionError):
+        return (
+            list(filter(None, map(members, items(bytes(value))))) if isinstance(parsed(value), list) else []
+        )
+
+
+def parsed(member: Any) -> Any:
+    return parse_tolerantly(bytes(member)) if isinstance(member, msgspec.Raw) else member
+
+
+def size_of(message: Members) -> int:
+    return sum([len(member) for member in message.values() if isinstance(member, msgspec.Raw)])
 
 
 def get(value: Any, *path: str | int) -> Any:

@@ -34,6 +34,15 @@ TARGETS: Final = {
     "tasks/result": "taskId",
 }
 
+# The member of a method's result that holds a list.
+LISTS: Final = {
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+    "resources/read": "contents",
+}
+
 _ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 _DECISIVE = frozenset(
     {"_meta", "name", "uri", "arguments", "ref", "notifications", "taskId", "requestState", "type"}

@@ -26,6 +26,8 @@ from gateway.refusal import (
 
 MODERN: Final = "2026-07-28"
 LEGACY: Final = ("2025-11-25", "2025-06-18", "2025-03-26")
+OLDEST: Final = "2024-11-05"  # which servers may speak, and callers may not
+KNOWN_VERSIONS: Final = frozenset({MODERN, *LEGACY, OLDEST})
 MAX_TARGET_CHARACTERS: Final = 64 * 1024
 
 _EVERY_ERA = {
@@ -119,7 +121,7 @@ def _check_older(message: Message, header: str | None, legacy: bool) -> None:
         rule, code, reason = "version.missing", HEADER_MISMATCH, "the MCP-Protocol-Version header is missing"
     reason += f"; use {', '.join(supported)}"
     if not legacy and asked in ("", *LEGACY):
-        reason += ". For older clients, set `legacy: true` on the route"
+        reason += ". For older clients, set `legacy: true` on the route or endpoint"
     raise Refusal(rule, reason, status=400, code=code, data={"supported": supported, "requested": asked})
 
 

@@ -5,6 +5,7 @@ has no use for, add a fifth to the cost of a small call.
 """
 
 import asyncio
+import base64
 import ssl
 from collections import deque
 from collections.abc import Mapping
@@ -182,17 +183,28 @@ class _Connection(asyncio.Protocol):
 
 
 class Connections:
-    """The connections to one origin."""
+    """The connections to one origin, straight or through a proxy."""
 
     def __init__(
-        self, url: URL, tls: ssl.SSLContext | None, connect_seconds: float, header_bytes: int
+        self,
+        url: URL,
+        tls: ssl.SSLContext | None,
+        connect_seconds: float,
+        header_bytes: int,
+        proxy: URL | None = None,
     ) -> None:
-        self.header_bytes = header_bytes
-        self._url, self._connect_seconds = url, connect_seconds
+        self.url, self.header_bytes = url, header_bytes
+        self._proxy, self._connect_seconds = proxy, connect_seconds
         self._tls = (tls or ssl.create_default_context()) if url.scheme == "https" else None
         self._usual = (
             f"Host: {url.host_port_subcomponent}\r\nAccept-Encoding: gzip, deflate\r\nUser-Agent: customs\r\n"
         )
+        self._origin, self._to_proxy = "", ""
+        if proxy and proxy.user:
+            pair = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
+            self._to_proxy = f"Proxy-Authorization: Basic {pair}\r\n"
+        if proxy and not self._tls:  # plain HTTP is handed to the proxy whole; TLS goes through a tunnel
+            self._origin, self._usual = str(url.origin()), self._usual + self._to_proxy
         self._idle: dict[_Connection, float] = {}  # since when, the oldest first
         self._tidying: asyncio.TimerHandle | None = None
 
@@ -202,28 +214,50 @@ class Connections:
         if lines.count("\n") != len(headers) or lines.count("\r") != len(headers):
             raise upstream_fault("not_forwarded", "a header for the upstream holds a line break")
         length = f"Content-Length: {len(body)}\r\n" if body else ""
-        head = f"{method} {url.raw_path_qs} HTTP/1.1\r\n{self._usual}{lines}{length}\r\n"
+        head = f"{method} {self._origin}{url.raw_path_qs} HTTP/1.1\r\n{self._usual}{lines}{length}\r\n"
         connection = self._idle.popitem()[0] if self._idle else await self._connect()
-        return connection.send(head.encode(), body)
+        return connection.send(head.encode(errors="surrogateescape"), body)
 
     async def _connect(self) -> _Connection:
         """Names the cause of a failure without quoting the library, whose messages hold addresses."""
-        loop, url = asyncio.get_running_loop(), self._url
-        assert url.raw_host and url.port
+        loop, first = asyncio.get_running_loop(), self._proxy or self.url
+        tls = (first.scheme == "https" or None) if self._proxy else self._tls
+        assert first.raw_host and first.port
         try:
             async with asyncio.timeout(self._connect_seconds):
-                made = await loop.create_connection(
-                    lambda: _Connection(self), url.raw_host, url.port, ssl=self._tls
+                _, connection = await loop.create_connection(
+                    lambda: _Connection(self), first.raw_host, first.port, ssl=tls
                 )
+                if self._proxy and self._tls:
+                    await self._tunnel(connection, self._tls)
         except ssl.SSLError:
             raise upstream_fault(
                 "unreachable", "TLS to the upstream failed; check the route's `tls`"
             ) from None
         except OSError:
-            raise upstream_fault("unreachable", "the upstream server cannot be reached") from None
-        if made[0].is_closing():
+            through = " through the proxy" if self._proxy else ""
+            raise upstream_fault("unreachable", f"the upstream server cannot be reached{through}") from None
+        if connection.transport.is_closing():
             raise upstream_fault("unreachable", "the upstream closed the connection before it had answered")
-        return made[1]
+        return connection
+
+    async def _tunnel(self, connection: _Connection, tls: ssl.SSLContext) -> None:
+        target = f"{self.url.host_subcomponent}:{self.url.port}"
+        response = connection.send(
+            f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{self._to_proxy}\r\n".encode(), b""
+        )
+        try:
+            while not response.status:
+                await response.wait(self._connect_seconds)
+            if response.status != 200:
+                raise upstream_fault("unreachable", f"the proxy answered {response.status} for the upstream")
+            secured = await connection.loop.start_tls(
+                connection.transport, connection, tls, server_hostname=self.url.raw_host
+            )
+        except BaseException:
+            connection.drop()
+            raise
+        connection.connection_made(secured)  # type: ignore[arg-type]
 
     def keep(self, connection: _Connection) -> None:
         self._idle[connection] = connection.loop.time()

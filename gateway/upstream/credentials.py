@@ -115,8 +115,8 @@ class Credentials:
 
     async def renew(self, rejected: Issued, status: int, challenge: str, again: bool) -> None:
         """Has the next call obtain a new credential."""
-        if self._issued.get(rejected.holder) is rejected:
-            self._issued[rejected.holder] = rejected._replace(renew_at=0)
+        if (issued := self._issued.get(rejected.holder)) and issued.value == rejected.value:
+            self._issued[rejected.holder] = issued._replace(renew_at=0)
 
     async def _renew(self, holder: object, caller: Token | None, previous: Issued) -> Issued:
         try:
@@ -131,7 +131,7 @@ class Credentials:
 
     async def _obtain(self, caller: Token | None) -> tuple[str, str, float]:
         """A header's name and value, and how many seconds it is good for."""
-        credential, upstream = self._route.credential, self._route.upstream.partition("?")[0]
+        credential, upstream = self._route.credential, self._route.address
         if isinstance(credential, StaticCredential):
             return credential.header, credential.value.get_secret_value().strip(), math.inf
         if isinstance(credential, SignedCredential):

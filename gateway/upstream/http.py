@@ -16,34 +16,34 @@ from gateway.protocol.encoding import Take, Undecodable, decoded
 from gateway.protocol.messages import EVENT_STREAM, JSON, QUIET, Frame, media_type
 from gateway.refusal import Refusal, over_limit, too_slow, upstream_fault
 from gateway.upstream.connections import Connections, Response
-from gateway.upstream.transport import Outgoing
+from gateway.upstream.transport import QUIET_SECONDS, SESSION, Outgoing
 from infra.http import same_origin
-from infra.tls import client_context
 from schemas.clock import Clock
-from schemas.config.limits import Limits
-from schemas.config.routes import Route
 
-QUIET_SECONDS = 15
+MAX_COOKIE_CHARACTERS = 4096
 FRAMED_BYTES = 4096
 
 _BOM = b"\xef\xbb\xbf"
+_BEFORE_COOKIES = "\t"  # which no session's id can hold
 _SESSION_ID = re.compile(r"[\x20-\x7e]*")
 
 
 class HttpTransport:
-    def __init__(self, route: Route, limits: Limits, clock: Clock) -> None:
-        self._url, self._idle_seconds = URL(route.upstream), route.timeouts.idle
-        self._limits, self._clock = limits, clock
-        tls = client_context(route.tls) if route.tls else None
-        self._connections = Connections(self._url, tls, route.timeouts.connect, limits.header_bytes)
+    def __init__(self, connections: Connections, clock: Clock) -> None:
+        self.url, self._connections, self._clock = connections.url, connections, clock
 
-    async def send(self, outgoing: Outgoing) -> "HttpReply":
-        url, method, headers = self._url, outgoing.method, outgoing.headers
-        if outgoing.body:
-            method, headers = "POST", {**headers, "Content-Type": JSON}
+    async def send(
+        self, outgoing: Outgoing, url: URL | None = None, names_endpoint: bool = False
+    ) -> "HttpReply":
+        """`url` must be on the same origin. Only a stream that `names_endpoint` may be one of HTTP+SSE."""
+        url, method, headers = (
+            url or self.url,
+            "POST" if outgoing.body else outgoing.method,
+            _headers(outgoing),
+        )
         for _ in range(2):
             response = await self._connections.request(method, url, headers, outgoing.body)
-            reply = HttpReply(response, outgoing, self._idle_seconds, self._limits, self._clock)
+            reply = HttpReply(response, outgoing, self._clock, names_endpoint)
             try:
                 await reply.read_head()
             except BaseException:
@@ -55,12 +55,31 @@ class HttpTransport:
             # Many servers move /mcp to /mcp/. Nothing is ever sent on to another origin.
             with suppress(ValueError):
                 url = url.join(URL(reply.headers.get("location", "")))
-            if reply.status not in (307, 308) or not same_origin(url, self._url):
+            if reply.status not in (307, 308) or not same_origin(url, self.url):
                 break
         raise upstream_fault("error", "the upstream redirects elsewhere; give the route its final URL")
 
     def close(self) -> None:
         self._connections.close()
+
+
+def _headers(outgoing: Outgoing) -> dict[str, str]:
+    headers, credential = {**outgoing.options, **outgoing.headers}, outgoing.credential
+    if outgoing.body:
+        headers["Content-Type"] = JSON
+    if credential.header:
+        headers[credential.header] = credential.value
+    if _BEFORE_COOKIES in headers.get(SESSION, ""):
+        headers[SESSION], _, cookies = headers[SESSION].partition(_BEFORE_COOKIES)
+        headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), cookies)))
+    return headers
+
+
+def _with_cookies(session: str, set_cookie: str) -> str:
+    """A load balancer's affinity cookies travel inside the session's id, so they follow it and no other."""
+    pairs = (line.partition(";")[0].strip() for line in set_cookie.split("\n"))
+    cookies = "; ".join(pair for pair in pairs if "=" in pair and _SESSION_ID.fullmatch(pair))
+    return f"{session}{_BEFORE_COOKIES}{cookies}" if 0 < len(cookies) <= MAX_COOKIE_CHARACTERS else session
 
 
 class HttpReply:
@@ -70,12 +89,11 @@ class HttpReply:
     headers: Mapping[str, str]
     streamed: bool
 
-    def __init__(
-        self, response: Response, outgoing: Outgoing, idle: float, limits: Limits, clock: Clock
-    ) -> None:
-        self._response, self._outgoing, self._limits, self._clock = response, outgoing, limits, clock
+    def __init__(self, response: Response, outgoing: Outgoing, clock: Clock, names_endpoint: bool) -> None:
+        self._response, self._outgoing, self._clock = response, outgoing, clock
+        self._limits, self._names_endpoint = outgoing.hold.limits, names_endpoint
         self._heard = clock.monotonic()
-        self._idle_seconds, self._deadline = idle, self._heard + outgoing.seconds
+        self._idle_seconds, self._deadline = outgoing.idle_seconds, self._heard + outgoing.seconds
         self._take_decoded: Take = response.take
         self._unframed = b""
         self._ended = False
@@ -102,6 +120,8 @@ class HttpReply:
             ) from None
         if not _SESSION_ID.fullmatch(self.headers.get("mcp-session-id", "")):
             raise upstream_fault("invalid", "the upstream's Mcp-Session-Id is not printable ASCII")
+        if SESSION in self.headers and "set-cookie" in self.headers:
+            response.headers[SESSION] = _with_cookies(self.headers[SESSION], self.headers["set-cookie"])
 
     @property
     def arrived(self) -> bool:
@@ -142,8 +162,8 @@ class HttpReply:
             )
         if self._events:
             await asyncio.sleep(0)  # other calls get a turn between two events
-        if event.fields.get(b"event") == b"endpoint":
-            reason = "the upstream speaks the HTTP+SSE transport of 2024-11-05, which is not served"
+        if event.fields.get(b"event") == b"endpoint" and not self._names_endpoint:
+            reason = "the upstream opened a stream of the HTTP+SSE transport, which was not asked for"
             raise upstream_fault("invalid", reason, rule="version.http_sse")
         return Frame(event.data if event.is_message else b"", event)
 

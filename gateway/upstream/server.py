@@ -2,58 +2,75 @@
 
 import os
 from collections.abc import Mapping
-from importlib.metadata import version as package_version
 from typing import Any
 
 import orjson
 from msgspec import structs
+from yarl import URL
 
 from gateway import threads
 from gateway.budget import Budget, Hold
 from gateway.exchange.received import Received, listed, receive
+from gateway.identity.secret import MIN_SECRET_BYTES
 from gateway.identity.verifier import Token
 from gateway.protocol.jsontext import get
 from gateway.protocol.messages import BOTH, CAPABILITIES_KEY, END_SESSION, META, VERSION_KEY, Message
 from gateway.protocol.revisions import MODERN
 from gateway.refusal import METHOD_NOT_FOUND, UpstreamFault, over_limit, upstream_fault
-from gateway.upstream.credentials import Credentials, CredentialSource, Issued, Signer
+from gateway.upstream.children import Nursery
+from gateway.upstream.connections import Connections
+from gateway.upstream.credentials import NO_CREDENTIAL, CredentialSource, Issued
 from gateway.upstream.http import HttpTransport
-from gateway.upstream.transport import Outgoing, Reply, Transport
+from gateway.upstream.translation.sessions import OURSELVES
+from gateway.upstream.translation.transports import NegotiatingTransport, StdioTransport
+from gateway.upstream.transport import VERSION, Outgoing, Reply, Transport
+from infra.http import proxy_for
+from infra.tls import client_context
 from schemas.clock import Clock
 from schemas.config.limits import Limits
-from schemas.config.routes import Route
+from schemas.config.routes import Program, Route
 
 MAX_PAGES = 1000
-OWN_REQUEST_SECONDS = 30
+
+
+def transport_of(
+    name: str, route: Route, limits: Limits, clock: Clock, nursery: Nursery, worker: int = 0
+) -> Transport:
+    if isinstance(route.upstream, Program):
+        return StdioTransport(name, route.upstream, nursery, worker)
+    url, tls = URL(route.upstream), client_context(route.tls) if route.tls else None
+    connections = Connections(url, tls, route.timeouts.connect, limits.header_bytes, proxy_for(url))
+    return NegotiatingTransport(HttpTransport(connections, clock), worker)
 
 
 class Server:
-    def __init__(self, transport: Transport, credentials: CredentialSource, limits: Limits) -> None:
+    def __init__(
+        self, route: Route, transport: Transport, credentials: CredentialSource, limits: Limits
+    ) -> None:
         self.transport, self.credentials, self.limits = transport, credentials, limits
+        self.headers = route.headers
+        values = (each.get_secret_value() for each in route.scrub)
+        self._scrub = [value for value in values if len(value) >= MIN_SECRET_BYTES]
+        self._with_scrub: tuple[Issued | None, Issued] = (None, NO_CREDENTIAL)  # the latest, without and with
 
-    @classmethod
-    def of(
-        cls,
-        route: Route,
-        limits: Limits,
-        signer: Signer | None,
-        clock: Clock,
-        personal: CredentialSource | None = None,
-    ) -> "Server":
-        return cls(HttpTransport(route, limits, clock), personal or Credentials(route, signer, clock), limits)
+    async def credential(self, caller: Token | None) -> Issued:
+        """What to send for this caller. Its secret also covers the route's `scrub`."""
+        issued = await self.credentials.issue(caller)
+        if not self._scrub:
+            return issued
+        if self._with_scrub[0] is not issued:
+            self._with_scrub = issued, issued._replace(secret=issued.secret.including(self._scrub))
+        return self._with_scrub[1]
 
-    async def send(self, outgoing: Outgoing, credential: Issued, again: bool = False) -> Reply:
-        if credential.header:
-            headers = {**outgoing.headers, credential.header: credential.value}
-            outgoing = structs.replace(outgoing, headers=headers)
-        reply = await self.transport.send(outgoing)
+    async def send(self, outgoing: Outgoing, again: bool = False) -> Reply:
+        reply, credential = await self.transport.send(outgoing), outgoing.credential
         # Its challenge concerns our credential. Relayed, it would send the caller to sign in for nothing.
         if reply.status == 401 or (reply.status == 403 and "www-authenticate" in reply.headers):
             reply.close(answered=False)
             challenge = reply.headers.get("www-authenticate", "")
             if renewed := await self.credentials.renew(credential, reply.status, challenge, again):
                 credential.secret.include(renewed.secret)
-                return await self.send(outgoing, renewed, again=True)
+                return await self.send(structs.replace(outgoing, credential=renewed), again=True)
             reason = f"the upstream answered {reply.status}; check the route's `credential`"
             raise upstream_fault("error", reason, rule="upstream.credential")
         return reply
@@ -68,18 +85,22 @@ class OwnSession:
         headers: Mapping[str, str],
         caller: Token | None = None,
         hold: Hold | None = None,
+        options: Mapping[str, str] = {},
     ) -> None:
         self.headers = dict(headers)  # the version and the session, in lower case
+        self.server_version = ""  # if the last request was translated
+        self._options = {**options, **server.headers}
         self._server, self._caller, self._hold = server, caller, hold or Hold(Budget(), server.limits)
 
     async def ask(self, method: str, params: dict[str, Any]) -> Received:
         """The server's reply. If it opens a session, later requests are made in it."""
         asked = Message(b"", {}, f"customs-{os.urandom(8).hex()}", method, params, {})
-        credential = await self._server.credentials.issue(self._caller)
-        reply, answered = await self._server.send(self._outgoing(asked), credential), False
+        credential = await self._server.credential(self._caller)
+        reply, answered = await self._server.send(self._outgoing(asked, credential)), False
         try:
             if session := reply.headers.get("mcp-session-id"):
                 self.headers["mcp-session-id"] = session
+            self.server_version = reply.headers.get(VERSION, "")
             while frame := await reply.read():
                 self._hold.keep_result()
                 work = (receive, frame.data, asked, credential.secret, self._server.limits)
@@ -99,8 +120,8 @@ class OwnSession:
 
     async def tell(self, method: str) -> None:
         """Sends a notification, or ends the session."""
-        credential = await self._server.credentials.issue(self._caller)
-        reply = await self._server.send(self._outgoing(Message.bodiless(method)), credential)
+        credential = await self._server.credential(self._caller)
+        reply = await self._server.send(self._outgoing(Message.bodiless(method), credential))
         reply.close(answered=True)
 
     async def list_all(self, method: str, key: str) -> list[bytes]:
@@ -123,13 +144,12 @@ class OwnSession:
             params = {"cursor": cursor}
         raise upstream_fault("invalid", f"the upstream's {method} has more than {MAX_PAGES} pages")
 
-    def _outgoing(self, message: Message) -> Outgoing:
+    def _outgoing(self, message: Message, credential: Issued) -> Outgoing:
         headers, params = {"Accept": BOTH, **self.headers}, message.params
         if self.headers.get("mcp-protocol-version") == MODERN:
             headers["Mcp-Method"] = message.method
-            client = {"name": "customs", "version": package_version("mcp-customs")}
             params = params | {
-                "_meta": {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}, META + "clientInfo": client}
+                "_meta": {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}, META + "clientInfo": OURSELVES}
             }
         envelope = {"jsonrpc": "2.0", "method": message.method, "params": params}
         body = orjson.dumps(envelope | ({"id": message.id} if message.id else {}))
@@ -137,6 +157,8 @@ class OwnSession:
             message.method,
             b"" if message.method == END_SESSION else body,
             headers,
-            OWN_REQUEST_SECONDS,
             self._hold,
+            options=self._options,
+            who=self._caller.principal.fields if self._caller else {},
+            credential=credential,
         )

@@ -6,7 +6,14 @@ from typing import Protocol
 from msgspec import Struct
 
 from gateway.budget import Hold
-from gateway.protocol.messages import Frame
+from gateway.protocol.messages import STREAM, Frame
+from gateway.protocol.mirrors import Declared
+from gateway.protocol.revisions import MODERN
+from gateway.upstream.credentials import NO_CREDENTIAL, Issued
+
+QUIET_SECONDS = 15
+OWN_REQUEST_SECONDS = 30
+VERSION, SESSION = "mcp-protocol-version", "mcp-session-id"
 
 
 class Outgoing(Struct, frozen=True):
@@ -14,17 +21,30 @@ class Outgoing(Struct, frozen=True):
 
     method: str  # its JSON-RPC method; GET or DELETE if it has no body
     body: bytes
-    headers: Mapping[str, str]
-    seconds: float  # how long the whole reply may take
-    hold: Hold  # which pays for the reply while it is read
-    endless: bool = False  # a subscription: once its stream has begun, it has no time limit
+    headers: Mapping[str, str]  # the protocol's own
+    hold: Hold  # says whose it is, and pays for the reply while it is read
+    seconds: float = OWN_REQUEST_SECONDS  # how long the whole reply may take
+    idle_seconds: float = OWN_REQUEST_SECONDS
+    options: Mapping[str, str] = {}  # the route's headers, and those that it passes on
+    declared: Declared = {}  # the arguments that the tool wants mirrored in headers
+    who: Mapping[str, str] = {}  # the caller, as an event names them
+    credential: Issued = NO_CREDENTIAL
+
+    @property
+    def endless(self) -> bool:
+        """Whether it is a subscription, which has no time limit once its stream has begun."""
+        return self.method in (STREAM, "subscriptions/listen")
+
+    @property
+    def modern(self) -> bool:
+        return self.headers.get(VERSION) == MODERN
 
 
 class Reply(Protocol):
     """What a server sends back for one message. It must be closed."""
 
     status: int
-    headers: Mapping[str, str]  # names in lower case
+    headers: Mapping[str, str]  # names in lower case; `VERSION` is there if the message was translated
     streamed: bool
 
     @property
@@ -44,4 +64,4 @@ class Transport(Protocol):
     async def send(self, outgoing: Outgoing) -> Reply: ...
 
     def close(self) -> None:
-        """Lets go of what is idle. Replies that are open go on."""
+        """Lets go of what is idle, and of the rest when it has become so."""

@@ -3,7 +3,7 @@
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
 
 from schemas.config import checks
 from schemas.config.alerts import Alerts
@@ -15,7 +15,7 @@ from schemas.config.launch import Launch
 from schemas.config.limits import Limits
 from schemas.config.log import Kafka
 from schemas.config.policy import BUILT_IN_PROFILES, Machine, Names, Profile
-from schemas.config.routes import Route
+from schemas.config.routes import Endpoint, Route
 from schemas.config.state import SharedState
 from schemas.config.store import ClickHouse, Evidence
 
@@ -64,6 +64,7 @@ class Config(Section):
     known_destinations: Names = []
     """Globs of addresses, URLs and names to which a contained agent may always send."""
     routes: dict[RouteName, Route] = {}
+    endpoints: dict[RouteName, Endpoint] = {}
     machines: dict[str, Machine] = {}
     """Unattended agents, by agent id. Any other token with no person gets 403."""
     profiles: dict[Annotated[str, AnyCase], Profile] = {}
@@ -91,18 +92,26 @@ class Config(Section):
         """Where links to the console lead."""
         return (self.console.url or f"http://{self.admin_listen.replace('0.0.0.0', '127.0.0.1')}").rstrip("/")
 
-    def resource_uri(self, route: str) -> str:
-        return f"{self.base_url}/{route}/mcp"
+    def resource_uri(self, name: str) -> str:
+        """Of a route or an endpoint."""
+        return f"{self.base_url}/{name}/mcp"
+
+    @property
+    def doors(self) -> dict[str, Route | Endpoint]:
+        """Whatever has a URL, by name: each route, and each endpoint."""
+        return {**self.routes, **self.endpoints}
 
     def profile_of(self, route: str) -> Profile:
         name = self.routes[route].profile or ""
         return self.profiles.get(name) or Profile(**BUILT_IN_PROFILES.get(name, {}))
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
         checks.class_names(self)
         checks.profiles(self)
         checks.patterns(self)
+        checks.endpoints(self)
+        checks.children_are_kept_out(self, (info.context or {}).get("folder"))
         checks.distinct_audiences(self)
         checks.distinct_issuers(self)
         checks.state_is_shared(self)

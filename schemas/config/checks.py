@@ -1,13 +1,17 @@
 """Checks that span sections. Each raises a ValueError whose text starts with the key at fault."""
 
 import difflib
+import os
+import pwd
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from schemas.classes import CLASSES, GROUPS, IDENTIFIERS, MEDIA, NARROWER
 from schemas.config.policy import BUILT_IN_PROFILES, Grant, keyed_grants
 from schemas.config.reach import Reach
-from schemas.globs import is_glob
+from schemas.config.routes import MAX_NAME_CHARACTERS
+from schemas.globs import Selection, is_glob
 
 if TYPE_CHECKING:
     from schemas.config import Config
@@ -79,13 +83,62 @@ def patterns(config: "Config") -> None:
         raise ValueError(f"machines.{name}: this is no place for a glob; list each machine by its id")
 
 
-def distinct_audiences(config: "Config") -> None:
-    owners = {config.resource_uri(name): name for name in config.routes}
+def endpoints(config: "Config") -> None:
+    for name, endpoint in config.endpoints.items():
+        key, names = f"endpoints.{name}", dict[str, str]()
+        if name in config.routes:
+            raise ValueError(f"{key}: a route has this name, and so this URL; choose another")
+        if len(set(endpoint.routes)) < len(endpoint.routes):
+            raise ValueError(f"{key}.routes: names a route twice")
+        for route in endpoint.routes:
+            if route not in config.routes:
+                raise ValueError(f"{key}.routes.{route}: {_unknown('route', route, set(config.routes))}")
+            granted = {
+                tool for grant in config.routes[route].grants for tool in Selection(grant.tools).included
+            }
+            for tool in (f"{route}_{tool}" for tool in granted if not is_glob(tool)):
+                if len(tool) > MAX_NAME_CHARACTERS:
+                    problem = f"has over {MAX_NAME_CHARACTERS} characters, which clients refuse"
+                    raise ValueError(f"{key}.routes.{route}: {tool} {problem}; shorten the route's name")
+                if names.setdefault(tool, route) != route:
+                    raise ValueError(
+                        f"{key}.routes.{route}: {tool} is also a tool of {names[tool]}; rename a route"
+                    )
+
+
+def children_are_kept_out(config: "Config", folder: Path | None) -> None:
+    """A child under our own user can read whatever we can, so it is not pointed at what is ours."""
+    guarded = {"configuration": folder, "data": config.data_dir, "keys": config.keys_dir}
     for name, route in config.routes.items():
-        for audience in route.audiences:
+        if isinstance(program := route.upstream, str) or _is_another_user(program.user):
+            continue
+        for index, argument in enumerate(program.command[1:], 1):
+            for text in filter(None, {argument, argument.partition("=")[2]}):
+                given = Path(os.path.realpath(program.cwd / os.path.expanduser(text)))  # noqa: PTH111
+                for what, path in guarded.items():
+                    if not path or not (ours := path.resolve()).is_relative_to(given):
+                        continue
+                    raise ValueError(
+                        f"routes.{name}.upstream.command.{index}: this directory holds the {what} of "
+                        f"Customs ({ours}), which the server could read. Give it another, or set `user`"
+                    )
+
+
+def _is_another_user(name: str | None) -> bool:
+    try:
+        return name is not None and pwd.getpwnam(name).pw_uid not in (0, os.getuid())
+    except KeyError:
+        return True  # there is no such user here, so the child cannot start
+
+
+def distinct_audiences(config: "Config") -> None:
+    owners = {config.resource_uri(name): name for name in config.doors}
+    for name, door in config.doors.items():
+        for audience in door.audiences:
             if (owner := owners.setdefault(audience, name)) != name:
+                kind, others = ("route" if each in config.routes else "endpoint" for each in (name, owner))
                 raise ValueError(
-                    f"routes.{name}.audiences: {audience} is also an audience of route {owner}. "
+                    f"{kind}s.{name}.audiences: {audience} is also an audience of {others} {owner}. "
                     "A token belongs to one server, so give each route its own"
                 )
 

@@ -23,6 +23,8 @@ class Limits(Section):
     """Findings in one message."""
     open_calls: int = Field(10_000, gt=0)
     """Calls and streams in progress, in each worker."""
+    children: int = Field(200, gt=0)
+    """stdio servers that are running, in each worker."""
     buffer_bytes: int = Field(128 * MIB, gt=0)
     """Messages in flight in a worker; a quarter for one person, half for one route. Past it, they wait."""
     stream_events: int = Field(10_000, gt=0)

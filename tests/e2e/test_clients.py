@@ -10,9 +10,9 @@ import subprocess
 import aiohttp
 import pytest
 from aiohttp import web
-from mcp.types import ElicitResult
+from mcp.types import CreateMessageResult, ElicitResult, TextContent
 
-from tests.support.servers import node, python_client, third_party, typescript_client
+from tests.support.servers import node, program, python_client, third_party, typescript_client
 from tests.support.stack import EVERYTHING, Stack
 from tests.support.third_party import node_folder
 from tests.support.upstream import serving
@@ -64,17 +64,21 @@ def test_each_client_works_with_each_server_in_each_era(stack, client, negotiate
         "node-everything": ("echo", {"message": "ana@corp.example"}),
     }[route]
     got = call_with(client, stack, route, negotiate, *task)
-    assert got["version"] == ("2026-07-28" if modern and negotiate else "2025-11-25")
+    assert got["version"] == ("2026-07-28" if negotiate else "2025-11-25")
+    called = [event["record"] for event in stack.events("close") if event["record"]["method"] == "tools/call"]
+    assert called[-1]["server_version"] == ("2026-07-28" if modern and negotiate else "2025-11-25")
     assert len(got["tools"]) == tools
     assert not got["result"].get("isError"), got["result"]
     assert MASK in json.dumps(got["result"]) and "ana@" not in json.dumps(got["result"])
 
 
 @contextlib.contextmanager
-def relaying(choose, token):
-    """Sends each request on to `choose()` with the token, keeping Host and Origin."""
+def relaying(choose, token, only_modern=None):
+    """Sends each request on to `choose()` with the token, keeping Host and Origin. It may serve one era."""
 
     async def relay(request):
+        if only_modern == (request.headers.get("MCP-Protocol-Version") != "2026-07-28"):
+            return web.Response(status=400, text="Bad Request: unsupported protocol version")
         headers = request.headers.copy()
         headers["Authorization"] = f"Bearer {token}"
         headers.pop("Transfer-Encoding", None)
@@ -156,3 +160,99 @@ def test_the_conformance_suite_loses_nothing_through_the_gateway(stack, tmp_path
     }
     assert not lost, json.dumps(list(lost.items()), indent=1)
     assert sum(map(successes, through.values())) >= {"2026-07-28": 169, "2025-11-25": 84}[revision]
+
+
+ERAS = {"modern": "2026-07-28", "legacy": "2025-11-25"}
+LOST_IN_TRANSLATION = {"modern": {}, "legacy": {}}
+
+
+@pytest.fixture(scope="module")
+def translating(stack, tmp_path_factory):
+    """The same server as one that has only one era, and over stdio, behind two workers."""
+    direct = stack.settings["routes"]["python-everything"]["upstream"]
+    with contextlib.ExitStack() as started:
+        upstreams = {
+            era: started.enter_context(relaying(lambda: direct, "-", era == "modern")) for era in ERAS
+        }
+        upstreams["stdio"] = program("python-everything") | {"roots": True}
+        routes = {
+            name: {"upstream": each, "legacy": True, "agents": {"bot": EVERYTHING}}
+            for name, each in upstreams.items()
+        }
+        front = Stack(
+            tmp_path_factory.mktemp("translating"),
+            routes=routes,
+            workers=2,
+            public_url="https://mcp.example.com",
+        )
+        front.relays = {
+            (route, era): started.enter_context(
+                relaying(lambda route=route: front.url(route), front.token(route, era))
+            )
+            for route in routes
+            for era in ERAS
+        }
+        hosts = [url.removeprefix("http://") for url in front.relays.values()]
+        front.configure(allowed_hosts=hosts, allowed_origins=list(front.relays.values()))
+        started.enter_context(front.running("gateway"))
+        yield front
+    assert '"level":"error"' not in front.log.read_text(), front.log.read_text()[-3000:]
+
+
+@pytest.mark.parametrize(
+    ("era", "route"), [("modern", "legacy"), ("legacy", "modern"), ("modern", "stdio"), ("legacy", "stdio")]
+)
+def test_the_conformance_suite_loses_only_what_cannot_be_translated(stack, translating, tmp_path, era, route):
+    def successes(checks):
+        return sum(check["status"] == "SUCCESS" for check in checks)
+
+    direct = checks_of(
+        stack.settings["routes"]["python-everything"]["upstream"], ERAS[era], tmp_path / "direct"
+    )
+    through = checks_of(f"{translating.relays[route, era]}/mcp", ERAS[era], tmp_path / "through")
+    lost = {
+        name: through.get(name)
+        for name, checks in direct.items()
+        if successes(through.get(name, [])) < successes(checks)
+    }
+    excused = tuple(LOST_IN_TRANSLATION.get(route, ()))
+    unexcused = {
+        name: [c.get("errorMessage") for c in checks or ()]
+        for name, checks in lost.items()
+        if not name[0].startswith(excused)
+    }
+    assert not unexcused, "\n".join(f"{name} {str(why)[:170]}" for name, why in unexcused.items())
+
+
+@pytest.mark.parametrize(
+    ("mode", "route", "tool", "arguments"),
+    [
+        ("auto", "legacy", "test_elicitation", {"message": "Colour?"}),
+        ("auto", "legacy", "test_sampling", {"prompt": "Colour?"}),
+        ("legacy", "modern", "test_input_required_result_multi_round", {}),
+        ("legacy", "modern", "test_input_required_result_sampling", {}),
+        ("legacy", "stdio", "test_elicitation", {"message": "Colour?"}),
+    ],
+)
+async def test_elicitation_and_sampling_are_translated_both_ways_across_workers(
+    translating, mode, route, tool, arguments
+):
+    async def elicited(context, params):
+        return ElicitResult(
+            action="accept", content=dict.fromkeys(params.requested_schema["properties"], "blue")
+        )
+
+    async def sampled(context, params):
+        return CreateMessageResult(
+            role="assistant", model="none", content=TextContent(type="text", text="blue")
+        )
+
+    # The relay in front opens a connection for each request, so they fall on either worker.
+    url = translating.relays[route, "legacy"]
+    async with python_client(
+        url, mode=mode, elicitation_callback=elicited, sampling_callback=sampled
+    ) as client:
+        assert client.protocol_version == ERAS["legacy" if mode == "legacy" else "modern"]
+        for _ in range(6):
+            result = await client.call_tool(tool, arguments)
+            assert not result.is_error and "blue" in result.content[0].text

@@ -35,7 +35,7 @@ class Conversation:
         _, _, body, headers, _ = self.stack.request(method, params, id=1, **options)
         self._replies, client = list(replies), _Client(self.transcript, body, headers)
         client.hold = Hold(self.registry.budget, self.registry.in_force.snapshot.limits)
-        answer = await Relay(self.registry, "crm", client).serve()
+        answer = await Relay(self.registry, self.registry.in_force.snapshot.routes["crm"], client).serve()
         await client.stream({}, answer.body)
         return answer
 

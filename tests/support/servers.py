@@ -49,6 +49,20 @@ def third_party(name, folder):
         yield f"http://127.0.0.1:{port}/mcp"
 
 
+def program(name, *arguments):
+    """The `upstream` of one of other people's stdio servers."""
+    if name == "python-everything":
+        source = str(_sdk_source() / "examples/servers/everything-server")
+        run_it = "from mcp_everything_server.server import mcp; mcp.run()"
+        return {"command": [str(python_bin() / "python"), "-c", run_it], "env": {"PYTHONPATH": source}}
+    script = [node(), node_folder() / f"node_modules/.bin/mcp-server-{name}"]
+    return {
+        "command": list(
+            map(str, [*([python_bin() / "mcp-server-git"] if name == "git" else script), *arguments])
+        )
+    }
+
+
 def _sdk_source():
     def install(folder):
         run(python_bin() / "pip", "download", "--no-deps", "--no-binary", "mcp", "mcp==2.4.1", "-d", folder)

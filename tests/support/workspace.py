@@ -49,7 +49,7 @@ class Workspace:
             "tools/call", {"name": name, "arguments": given}, token="-", id=1
         )
         served, headers = self._snapshot.routes[route], {key.lower(): value for key, value in headers.items()}
-        request = version.check(served.settings, messages.parse(body, self._snapshot.limits), headers)
+        request = version.check(served, messages.parse(body, self._snapshot.limits), headers)
         token = Token("token", Secret(), Principal(ISSUER, person, "bot"), frozenset(), 0, 0, None, ())
         caller = authorization.identify(served, token)
         opened = authorization.open_handles(served, request, caller)

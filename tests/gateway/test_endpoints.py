@@ -1,0 +1,208 @@
+"""One URL for several routes."""
+
+import asyncio
+import contextlib
+import json
+
+import pytest
+
+from gateway.endpoint import lists
+from tests.gateway.test_streams import event, hanging, next_message
+from tests.support.stack import EVERYTHING, Stack, connect
+from tests.support.upstream import Upstream, text_result, tool
+
+OMITTED = "customs/omitted"
+
+
+@pytest.fixture(scope="module")
+def _served(tmp_path_factory):
+    with contextlib.ExitStack() as started:
+        servers = {name: started.enter_context(Upstream().running()) for name in ("files", "crm", "crm_eu")}
+        routes = {
+            name: {"upstream": each.url, "agents": {"bot": EVERYTHING}} for name, each in servers.items()
+        }
+        routes["crm"]["agents"] |= {"narrow": {"tools": ["get_*"]}}
+        routes["down"] = {"upstream": "http://127.0.0.1:1/mcp", "agents": {"bot": {"tools": ["*"]}}}
+        routes["personal"] = routes["down"] | {"credential": {"type": "connect"}}
+        endpoints = {"all": {"routes": ["files", "crm", "crm_eu", "down"], "legacy": True, "list_seconds": 2}}
+        endpoints["mine"] = {"routes": ["files", "personal"]}
+        stack = Stack(tmp_path_factory.mktemp("endpoints"), routes=routes, endpoints=endpoints)
+        started.enter_context(stack.running("gateway"))
+        yield stack, servers
+    assert '"level":"error"' not in stack.log.read_text(), stack.log.read_text()[-3000:]
+
+
+@pytest.fixture
+def servers(_served):
+    for each in _served[1].values():
+        each.tools, each.answers, each.received = [], {}, []
+    return _served[1]
+
+
+def names(answer, key="tools", field="name"):
+    return [item[field] for item in answer.result[key]]
+
+
+def test_a_list_holds_each_routes_tools_by_its_own_policy_and_says_what_it_lacks(stack, servers):
+    pages = {
+        None: {"tools": [tool("read")], "nextCursor": "2"},
+        "2": {"tools": [tool("x" * 60)], "nextCursor": "2"},
+    }
+    servers["files"].answers["tools/list"] = lambda received: pages[received.params.get("cursor")]
+    servers["crm"].tools, servers["crm_eu"].tools = (
+        [tool("get_a"), tool("purge"), tool("eu_get_a")],
+        [tool("get_a")],
+    )
+    listed = stack.send("tools/list", route="all")
+    assert names(listed) == ["files_read", "crm_get_a", "crm_purge", "crm_eu_get_a"]
+    assert [each["route"] for each in listed.result["_meta"][OMITTED]] == ["down", "files", "crm"]
+    before = len(stack.events("call"))
+    assert names(stack.send("tools/list", route="all", token=stack.token("all", agent="narrow"))) == [
+        "crm_get_a"
+    ]
+    assert [each["record"]["route"] for each in stack.events("call")[before:]] == ["crm"]
+
+
+def test_a_call_reaches_its_own_server_under_its_own_name_and_is_recorded_so(stack, servers):
+    assert json.loads(stack.call("crm_eu_get_a", {"n": 1.10}, route="all").text) == {"n": 1.1}
+    (call,) = servers["crm_eu"].calls
+    assert call.params["name"] == call.headers["Mcp-Name"] == "get_a" and not servers["crm"].calls
+    assert [stack.last_call()[name] for name in ("server", "route", "target")] == [
+        stack.url("all"),
+        "crm_eu",
+        "get_a",
+    ]
+    assert stack.call("other_get_a", route="all").error["code"] == -32602
+    assert stack.call("crm_purge", route="all", token=stack.token("all", agent="narrow")).error
+
+
+def test_an_endpoint_is_an_audience_of_its_own(stack, servers):
+    assert stack.call("crm_a", route="all", token=stack.token("crm")).status == 401
+    assert stack.call("a", route="crm", token=stack.token("all")).status == 401
+    refused = stack.call("crm_a", route="all", headers={"Authorization": None})
+    assert "/oauth-protected-resource/all/mcp" in refused.headers["WWW-Authenticate"]
+    assert stack.send("tools/list", route="all", token=stack.token("all", agent="stranger")).status == 403
+    assert stack.call("files_a", route="mine", modern=False).status == 400
+
+
+def test_a_slow_server_costs_only_its_own_tools(stack, servers):
+    async def slow(_):
+        await asyncio.sleep(60)
+
+    servers["files"].answers["tools/list"], servers["crm"].tools = slow, [tool("get_a")]
+    listed = stack.send("tools/list", route="all")
+    assert names(listed) == ["crm_get_a"] and "list_seconds" in listed.result["_meta"][OMITTED][1]["reason"]
+
+
+def test_a_server_that_is_not_connected_offers_the_tool_that_gives_its_link(stack, servers):
+    servers["files"].tools = [tool("read")]
+    assert names(stack.send("tools/list", route="mine")) == ["files_read", "personal_customs_connect"]
+    assert "/me/" in stack.call("personal_customs_connect", route="mine").text
+
+
+def test_a_long_list_is_paged_in_a_stable_order():
+    listed = lists.Listed({route: [{"name": f"t{n}"} for n in range(1500)] for route in "ab"}, {})
+    first = lists.merged(listed, "tools", "ab", 0)
+    second = lists.merged(listed, "tools", "ab", int(first["nextCursor"]))
+    assert [each["name"] for each in first["tools"] + second["tools"]] == [
+        f"{r}_t{n}" for r in "ab" for n in range(1500)
+    ]
+    assert "nextCursor" not in second
+
+
+def test_resources_templates_prompts_and_completions_find_their_own_server(stack, servers):
+    for name, each in servers.items():
+        each.answers["resources/list"] = {"resources": [{"uri": f"{name}://a"}, {"uri": "both://a"}]}
+        each.answers["resources/templates/list"] = {
+            "resourceTemplates": [{"uriTemplate": f"db://{name}/{{id}}"}]
+        }
+        each.answers["resources/read"] = lambda r, name=name: {
+            "contents": [{"uri": r.params["uri"], "text": name}]
+        }
+        each.answers["prompts/get"] = each.answers["completion/complete"] = {"from": name}
+    uris = names(stack.send("resources/list", route="all"), "resources", "uri")
+    assert uris[:4] == ["files://a", "customs://files/both://a", "crm://a", "customs://crm/both://a"]
+    for uri, owner in [
+        *zip(uris[:4], ["files"] * 2 + ["crm"] * 2, strict=True),
+        ("db://crm/7", "crm"),
+        ("files://unlisted", "files"),
+    ]:
+        assert stack.send("resources/read", {"uri": uri}, route="all").result["contents"][0]["text"] == owner
+    assert "no one server" in stack.send("resources/read", {"uri": "both://a"}, route="all").error["message"]
+    assert stack.send("prompts/get", {"name": "crm_greet"}, route="all").result["from"] == "crm"
+    for ref in (
+        {"type": "ref/prompt", "name": "crm_greet"},
+        {"type": "ref/resource", "uri": "db://crm/{id}"},
+    ):
+        assert stack.send("completion/complete", {"ref": ref}, route="all").result["from"] == "crm"
+    assert servers["crm"].of("completion/complete")[0].params["ref"]["name"] == "greet"
+
+
+def test_tasks_and_request_states_go_back_only_to_the_server_that_gave_them(stack, servers):
+    servers["crm"].answers |= {
+        "export": {"resultType": "task", "taskId": "t1"},
+        "tasks/get": {"status": "working"},
+    }
+    servers["crm"].answers["ask"] = {"resultType": "input_required", "requestState": "s"}
+    task = stack.call("crm_export", route="all").result["taskId"]
+    assert stack.send("tasks/get", {"taskId": task}, route="all").result["status"] == "working"
+    assert stack.send("tasks/get", {"taskId": task}, route="all", token=stack.token("all", "person-2")).error
+    state = stack.call("crm_ask", route="all").result["requestState"]
+    assert stack.send("tools/call", {"name": "files_ask", "requestState": state}, route="all").error
+    assert not servers["files"].received
+
+
+def test_one_subscription_carries_the_news_of_every_route(stack, servers):
+    for name, each in servers.items():
+        news = event("notifications/resources/updated", uri=f"{name}://a")
+        each.answers["subscriptions/listen"] = hanging(
+            event("notifications/subscriptions/acknowledged"), news
+        )
+    wanted = {"notifications": {"toolsListChanged": True, "resourceSubscriptions": ["customs://crm/crm://a"]}}
+    with connect(*stack.request("subscriptions/listen", wanted, route="all")) as stream:
+        assert next_message(stream)["method"].endswith("acknowledged")
+        assert {next_message(stream)["params"]["uri"] for _ in servers} == {f"{name}://a" for name in servers}
+    asked = {
+        name: each.of("subscriptions/listen")[0].params["notifications"] for name, each in servers.items()
+    }
+    assert asked["crm"]["resourceSubscriptions"] == ["crm://a"] and asked["files"] == {
+        "toolsListChanged": True
+    }
+
+
+def test_a_legacy_caller_has_one_session_and_every_servers_instructions(stack, servers):
+    for name, each in servers.items():
+        each.answers["initialize"] = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "instructions": f"I am {name}.",
+        }
+        each.answers["who"] = text_result(name)
+    legacy = {"route": "all", "modern": False}
+    begun = stack.send("initialize", {"protocolVersion": "2025-11-25"}, **legacy)
+    assert all(
+        part in begun.result["instructions"] for part in ("files_:\nI am files.", "down is not available")
+    )
+    legacy["headers"] = {"Mcp-Session-Id": begun.headers["Mcp-Session-Id"]}
+    assert stack.send("notifications/initialized", id=None, **legacy).status == 202
+    assert [stack.call(f"{name}_who", **legacy).text for name in servers] == list(servers)
+    assert stack.send("ping", **legacy).result == {}
+    assert stack.call("crm_who", token=stack.token("all", "person-2"), **legacy).status == 404
+
+
+@pytest.mark.parametrize(
+    ("routes", "problem"),
+    [(["a", "a_b"], "is also a tool of a"), (["a", "c"], "unknown route"), (["l" * 63], "over 64")],
+)
+def test_check_catches_names_that_collide_or_are_too_long(tmp_path, routes, problem):
+    grants = {"a": "b_c", "a_b": "c", "l" * 63: "c"}
+    served = {
+        name: {"upstream": "http://127.0.0.1:1/", "agents": {"bot": {"tools": [it]}}}
+        for name, it in grants.items()
+    }
+    assert (
+        problem
+        in Stack(tmp_path, routes=served, endpoints={"all": {"routes": routes}})
+        .customs("check", code=2)
+        .stderr
+    )
