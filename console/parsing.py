@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 
+from schemas.config import Config
 from schemas.errors import ConfigError
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -33,3 +34,16 @@ def choose(noun: str, given: str | None, known: Collection[str]) -> str:
         problem = f"there is no {noun} {given}" if given else f"say which {noun} with --{noun}"
         raise ConfigError(f"{problem}; the configuration has {', '.join(known) or 'none'}")
     return given
+
+
+def routes_behind(config: Config, door: str) -> list[str]:
+    """The routes that an endpoint fronts, or the route itself."""
+    return config.endpoints[door].routes if door in config.endpoints else [door]
+
+
+def usual_agent(config: Config, door: str) -> str:
+    """An agent for a development token, where the routes leave no choice: a name that fits their one key."""
+    keys = dict.fromkeys(
+        agent for route in routes_behind(config, door) for agent in config.routes[route].agents
+    )
+    return choose("agent", None, keys).replace("*", "any").replace("?", "x")

@@ -67,15 +67,16 @@ def test_every_command_succeeds(page, demo, tmp_path):
     folder, samples = demo
     script = "".join(blocks(page, "sh")).replace("\\\n", "").replace(":9000", f":{samples}")
     lines = [line for line in script.splitlines() if line.strip() and not RUN_ELSEWHERE.match(line)]
-    if "customs init" in script:
+    if "customs import" in script:
         folder = tmp_path
+        (folder / "mcp.json").write_text(blocks(page, "json")[0].replace(":9000", f":{samples}"))
     elif lines:
         demo_configuration(tmp_path, samples)
     for text in blocks(page, "yaml"):
         if name := re.match(r"# (\S+\.yaml)\n", text):
             (folder / name[1]).write_text(text)
     for line in lines:
-        line = re.sub(r"customs init \S+", lambda init: f"{init[0]} --port {free_port()}", line)
+        line = re.sub(r"customs import \S+", lambda init: f"{init[0]} --port {free_port()}", line)
         if re.search(r"\b[0-9a-f]{32}\b", line):
             call = customs("sql", "SELECT min(call_id) FROM calls", "--format", "csv", cwd=folder).stdout
             line = re.sub(r"\b[0-9a-f]{32}\b", call.split()[-1], line)

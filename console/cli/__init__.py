@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from keyword import iskeyword
 
 import click
 
@@ -18,6 +19,9 @@ SUPERVISED = "CUSTOMS_SUPERVISED"
 COMMANDS = {
     "demo": "See Customs at work, with no configuration",
     "init": "Write a configuration from a server's catalogue",
+    "add": "Add a server to the configuration",
+    "import": "Add every server in a client's mcp.json",
+    "client": "Print the settings for an MCP client",
     "up": "Run the gateway, the processors and the console",
     "gateway": "Run the gateway alone",
     "processors": "Run the processors alone",
@@ -41,6 +45,7 @@ COMMANDS = {
     "keys": "Rotate or replace keys, and print the public ones",
 }
 MODULES = {
+    **dict.fromkeys(("add", "import", "client"), "onboarding"),
     **dict.fromkeys(("up", "gateway", "console"), "serve"),
     **dict.fromkeys(("tools", "agents", "people"), "review"),
 }
@@ -54,7 +59,7 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"console.cli.{MODULES.get(cmd_name, cmd_name)}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

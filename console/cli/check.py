@@ -51,6 +51,8 @@ def check(here: Installation, schema: bool) -> None:
             else ""
         )
         click.echo(printable(f"  the agent {holder.agent}{among} is contained: {containment.why}"))
+    for name, endpoint in config.endpoints.items():
+        click.echo(f"  {config.resource_uri(name)}: routes {_some(endpoint.routes)}")
     if config.kafka and not config.state and has_rate_limits(config):
         warn("note: with no `state.url`, rate limits count for each machine")
     if any(it.connects for it in config.routes.values()) and not (

@@ -13,7 +13,6 @@ from gateway.connections.discovery import NoOAuth, discover
 from gateway.connections.records import settings_of
 from gateway.identity.fetch import FetchError
 from gateway.identity.issuers import IssuerKeys, offers_pkce
-from gateway.protocol.revisions import MODERN
 from gateway.refusal import UpstreamFault
 from infra.state import State
 from infra.store import open_store
@@ -87,8 +86,6 @@ async def _upstream(route: Route) -> str:
         if route.knows_person and fault.rule == "upstream.credential":
             return "reachable; it needs a person's token, so its tools were not listed"
         raise
-    if found.version != MODERN and not route.legacy:
-        raise CustomsError(f"the upstream speaks only the older revision {found.version}; set `legacy: true`")
     names = [str(tool.get("name")) for tool in found.tools if isinstance(tool, dict)]
     granted = sorted({tool.removeprefix("!") for grant in route.grants for tool in grant.tools})
     unmatched = [glob for glob in granted if not any(map(Globs.of([glob]).__contains__, names))]

@@ -9,7 +9,7 @@ import jwt
 from console.cli.base import Installation, command
 from console.cli.options import entitlement_options
 from console.output import cell
-from console.parsing import choose
+from console.parsing import choose, routes_behind, usual_agent
 from console.services.review import local_user
 from console.services.shared import sharing
 from gateway.identity import development
@@ -27,7 +27,9 @@ from schemas.errors import ConfigError, CustomsError
 
 @command()
 @click.argument("given", required=False, metavar="[TOKEN]")
-@click.option("--route", help="The route that the token is for. Needed to mint one if there are several.")
+@click.option(
+    "--route", help="The route or endpoint that it is for. Needed to mint one if there are several."
+)
 @click.option("--person", default=local_user, show_default="your user name", help="Who it is for.")
 @click.option("--agent", help="Its agent. Needed if the route names several.")
 @entitlement_options
@@ -47,7 +49,7 @@ async def token(
     config = here.config
     if given:
         text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if given == "-" else given
-        routes = [choose("route", route, config.routes)] if route else list(config.routes)
+        routes = [choose("route", route, config.doors)] if route else list(config.doors)
         await _explain(config, routes, text.strip().removeprefix("Bearer "))
         return
     if not config.development_tokens:
@@ -60,8 +62,8 @@ async def token(
         async with sharing(config) as shared:
             click.echo(await new_link(config, shared, held["person"], held["groups"]))
         return
-    route = choose("route", route, config.routes)
-    agent = agent or choose("agent", None, config.routes[route].agents).replace("*", "any").replace("?", "x")
+    route = choose("route", route, config.doors if route else config.routes)
+    agent = agent or usual_agent(config, route)
     person, held["scope"] = held.pop("person"), " ".join(held.pop("scopes"))
     claims = {name: value for name, value in held.items() if value}
     secret, url = here.keys.ring("development")[0], config.resource_uri(route)
@@ -75,7 +77,7 @@ async def _explain(config: Config, routes: list[str], text: str) -> None:
         try:
             principal = (await verifier.verify(f"Bearer {text}", audiences_of(config, route))).principal
             require_person(principal)
-            RoutePolicy(config, route).agent(principal)
+            _check_agent(config, route, principal)
             verdicts[f"route {route}"], accepted = "accepted", True
         except Refusal as refusal:
             wanted = f"; it must be {' or '.join(sorted(audiences_of(config, route)))}"
@@ -87,6 +89,16 @@ async def _explain(config: Config, routes: list[str], text: str) -> None:
             click.echo(f"{cell(name) + ':':12} {cell(value)}")
     if not accepted:
         raise CustomsError("this token is refused")
+
+
+def _check_agent(config: Config, door: str, principal: Principal) -> None:
+    """Raises unless some route behind this URL names the agent."""
+    *others, last = routes_behind(config, door)
+    for route in others:
+        with suppress(Refusal):
+            RoutePolicy(config, route).agent(principal)
+            return
+    RoutePolicy(config, last).agent(principal)
 
 
 def _unverified(config: Config, text: str) -> Principal | None:

@@ -119,6 +119,7 @@ class World:
         async with bot.deciding("Find out where order 1042 is, and who placed it."):
             yield "An ordinary call passes", await bot.call("crm", "get_order", id=1042)
             yield "A list shows only what the agent may use", await bot.send("crm", "tools/list", {})
+            yield "One endpoint lists every server's tools", await bot.send("all", "tools/list", {})
             yield "Personal data in a result is masked", await bot.call("crm", "get_customer", id=0)
         async with bot.deciding("Read the customer's ticket, and act on it."):
             yield "An injected instruction is masked", await bot.call("desk", "read_ticket", id=0)

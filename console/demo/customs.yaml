@@ -6,6 +6,9 @@ development_tokens: true
 issuers:
   - issuer: http://127.0.0.1:9000
 
+endpoints:
+  all: {routes: [crm, desk]}   # one URL for both, /all/mcp
+
 routes:
   crm:
     upstream: http://127.0.0.1:9000/crm

@@ -1,6 +1,6 @@
-import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
-
 const task = JSON.parse(process.argv[2]);
+const { Client } = await import(`@modelcontextprotocol/${task.old ? "sdk/client/index.js" : "client"}`);
+const { StreamableHTTPClientTransport } = await import(`@modelcontextprotocol/${task.old ? "sdk/client/streamableHttp.js" : "client"}`);
 const client = new Client({ name: "test", version: "1" }, task.negotiate ? { versionNegotiation: { mode: "auto" } } : {});
 const requestInit = { headers: { Authorization: `Bearer ${task.token}` } };
 const transport = new StreamableHTTPClientTransport(new URL(task.url), { requestInit });

@@ -85,9 +85,10 @@ async def python_client(url, token=None, auth=None, **options):
         yield client
 
 
-def typescript_client(url, token, negotiate, tool, arguments):
+def typescript_client(url, token, negotiate, tool, arguments, old=False):
     """Lists the tools and calls one. Returns the revision, the tools' names and the result."""
     task = {"url": url, "token": token, "negotiate": negotiate, "tool": tool, "arguments": arguments}
+    task["old"] = old  # the 1.x SDK
     done = subprocess.run(
         [node(), "--input-type=module", "-", json.dumps(task)],
         input=Path(__file__).with_name("client.mjs").read_text(),

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -13,7 +14,6 @@ from console.services.policy import labels
 from console.services.survey import Survey
 from detectors import Scanner
 from gateway.protocol.jsontext import get
-from gateway.protocol.revisions import MODERN
 from schemas.globs import Globs
 
 AGENT = "my-agent"
@@ -128,7 +128,9 @@ def route_name(found: Survey) -> str:
     return "-".join(words[:2])[:40] or "server"
 
 
-def draft(url: str, route: str, port: int, found: Survey, allow: Sequence[str]) -> tuple[str, list[Proposal]]:
+def draft(
+    url: Any, route: str, port: int, found: Survey, allow: Sequence[str], settings: Any = ()
+) -> tuple[str, list[Proposal]]:
     allowed, scanner = Globs.of(allow), Scanner()
     named = {tool["name"]: tool for tool in _safe(found.tools, "name")}
     tools = [_propose(tool, allowed, scanner, named) for tool in named.values()]
@@ -138,14 +140,14 @@ def draft(url: str, route: str, port: int, found: Survey, allow: Sequence[str]) 
     environment = jinja2.Environment(
         trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters["quote"] = json.dumps
+    environment.filters["quote"] = partial(json.dumps, ensure_ascii=False)
     template = environment.from_string(files(__package__).joinpath("customs.yaml.j2").read_text())
     text = template.render(
         url=url,
         port=port,
         route=route,
         agent=AGENT,
-        legacy=found.version != MODERN,
+        settings=dict(settings),
         tools=tools,
         profile=propose_profile(found),
         resources=resources[:MAX_RESOURCES],

@@ -71,10 +71,7 @@ def test_doctor_says_what_to_fix(tmp_path):
         away = {"kafka": {"bootstrap": "127.0.0.1:1"}, "clickhouse": {"url": "http://127.0.0.1:1"}}
         printed = Stack(tmp_path, routes=routes, **away).customs("doctor", code=1).stdout
     assert "ok    route new: revision 2026-07-28, 1 tools; no tool matches the grant of typo" in printed
-    assert (
-        "FAIL  route old: the upstream speaks only the older revision 2025-06-18; set `legacy: true`"
-        in printed
-    )
+    assert "ok    route old: revision 2025-06-18" in printed
     assert all(f"FAIL  {name}" in printed for name in ("route gone", "Kafka", "ClickHouse"))
 
 

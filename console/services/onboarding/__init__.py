@@ -1,0 +1,1 @@
+"""Bringing servers into the configuration, and giving clients their settings."""
