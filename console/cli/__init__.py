@@ -42,7 +42,7 @@ COMMANDS = {
     "resend": "Send a sink its alerts or rows again",
     "sql": "Run a read-only query",
     "launch": "Start a stdio server under the launch policy",
-    "keys": "Rotate or replace keys, and print the public ones",
+    "keys": "Make, rotate or replace keys, and print the public ones",
 }
 MODULES = {
     **dict.fromkeys(("add", "import", "client"), "onboarding"),

@@ -1,5 +1,6 @@
 """`customs keys`."""
 
+from pathlib import Path
 from typing import get_args
 
 import click
@@ -8,10 +9,12 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from console.cli.base import Installation, group
 from console.output import warn
 from console.services.review import local_operator
-from infra.keys import Purpose
+from infra.keys import Keys, Purpose
 from infra.log import open_log
 from schemas import events
 from schemas.chain import key_id
+from schemas.config import Config
+from schemas.errors import CustomsError
 from schemas.log import Topic
 
 _AFTER_RESET = {
@@ -24,11 +27,27 @@ _AFTER_RESET = {
 
 @group()
 def keys() -> None:
-    """Rotate or replace keys, and print the public ones.
+    """Make, rotate or replace keys, and print the public ones.
 
     $ customs keys public > customs.pem
     $ customs keys rotate checkpoint
     """
+
+
+def _keys_in(folder: Path) -> Keys:
+    """The rings in a folder that belongs to no installation, so that none has a note of having been used."""
+    return Keys(Config(keys_dir=folder.absolute(), data_dir=folder.absolute() / "unused"))
+
+
+@keys.command(cls=click.Command)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+def create(folder: Path) -> None:
+    """Make every ring for a new installation, in FOLDER. It needs no configuration."""
+    if any(folder.glob("*")):
+        raise CustomsError(f"{folder} is not empty. Name a new folder, so that no key is replaced or mixed")
+    for purpose in get_args(Purpose):
+        _keys_in(folder).ring(purpose)
+    warn(f"Made the keys in {folder}. Keep a copy somewhere safe.")
 
 
 @keys.command()
@@ -44,16 +63,24 @@ def public(here: Installation) -> None:
 
 @keys.command()
 @click.argument("purpose", type=click.Choice(get_args(Purpose), case_sensitive=False))
-def rotate(here: Installation, purpose: Purpose) -> None:
+@click.option(
+    "--folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Rotate the ring in this folder, instead of the configuration's.",
+)
+def rotate(here: Installation, purpose: Purpose, folder: Path | None) -> None:
     """Make a new active key. The earlier ones stay, so that what they signed or sealed still opens.
 
     $ customs keys rotate checkpoint
     """
-    here.keys.rotate(purpose)
+    if folder and not (folder / f"{purpose}.json").exists():
+        raise CustomsError(f"{folder} has no {purpose}.json to rotate")
+    rings = _keys_in(folder) if folder else here.keys
+    rings.rotate(purpose)
     advice = (
         "Give auditors `customs keys public` again." if purpose == "checkpoint" else "Then restart Customs."
     )
-    warn(f"Rotated. Copy {here.keys.folder / purpose}.json to any replica that has its own. {advice}")
+    warn(f"Rotated. Copy {rings.folder / purpose}.json to any replica that has its own. {advice}")
 
 
 @keys.command()

@@ -1,5 +1,6 @@
 """Replays the Dockerfile without Docker: each stage is a folder, and each RUN has a bare environment."""
 
+import functools
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from tests.support.programs import need
+from tests.support.programs import missing
 
 ROOT = Path(__file__).parents[3]
 _FOLDERS = ("/opt/uv", "/opt/customs", "/source", "/var/lib/customs", "/etc/customs")
@@ -52,12 +53,19 @@ class Image:
     user: str = "0"
 
 
+@functools.cache
+def _can_confine():
+    trial = ["bwrap", "--unshare-user", "--ro-bind", "/", "/", "true"]
+    return shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0
+
+
 def confined(command, *, user, workdir, read_only, writable):
     """The command as a container runs it: as a user with no passwd entry, under a read-only root.
 
     `read_only` and `writable` map each path inside to one on this machine. The network is this machine's.
     """
-    need("bwrap")
+    if not _can_confine():
+        missing("bubblewrap, and the right to make user namespaces")
     uid, gid = user.split(":")
     words = [shutil.which("bwrap"), "--unshare-user", "--uid", uid, "--gid", gid, "--die-with-parent"]
     words += ["--dev", "/dev", "--bind", "/proc", "/proc"]

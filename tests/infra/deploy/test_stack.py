@@ -91,9 +91,10 @@ def test_a_user_with_no_name_operates_under_a_read_only_root(stack):
     stack.exec("gateway", "mkdir", "/var/lib/customs/more", code=1)
     customs(stack, "agents", "suspend", "inbox-bot")
     customs(stack, "tools", "quarantine", "desk", "search_docs")
+    customs(stack, "tools", "approve", "desk", "translate")
     stack.exec("gateway", "customs", "launch", "--", "true", code=1)
     operators = "SELECT count() FROM customs.events WHERE person LIKE '10001@%'"
-    eventually(lambda: int(query(stack, "writer", operators).body) >= 3, what="the three records")
+    eventually(lambda: int(query(stack, "writer", operators).body) >= 4, what="the four records")
 
 
 def test_the_image_holds_no_tracing_sdk_and_no_embedded_store(stack):
