@@ -113,7 +113,7 @@ class Guard:
         terms = [
             principal.agent,
             route.name,
-            str(route.settings.upstream),
+            route.settings.server,
             tool,
             asked.groups,
             arguments or {},

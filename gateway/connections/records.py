@@ -92,7 +92,7 @@ def binding_of(route: Route | None) -> str:
     """Stands for where a route sends tokens. A connection made under another binding is never used."""
     if not (route and (settings := settings_of(route))):
         return ""
-    return digest(str(route.upstream), settings.issuer, settings.client_id)
+    return digest(route.server, settings.issuer, settings.client_id)
 
 
 class Connections:

@@ -68,8 +68,7 @@ async def ask(visit: Visit, link_id: str) -> web.Response:
                     raise
     await visit.shared.put(_consent_key(visit, invitation.route), consent, LINK_SECONDS)
     others = [agent for agent in connection.agents if agent != invitation.agent] if connection else []
-    server = route.upstream.partition("?")[0] if isinstance(route.upstream, str) else ""
-    return visit.page("consent", consent=consent, server=server, others=others)
+    return visit.page("consent", consent=consent, server=route.address, others=others)
 
 
 async def agree(visit: Visit, link_id: str) -> web.Response:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from schemas.config.base import AnyCase, ClientTls, HttpsUrl, HttpUrl, LocalPath, Section
-from schemas.config.identity import Credential
+from schemas.config.identity import ConnectCredential, Credential
 from schemas.config.policy import Agent, Grants, Labels, Names, Tool, keyed_grants
 
 # Of a tool, as an endpoint names it. Model providers refuse longer ones.
@@ -185,6 +185,12 @@ class Route(Section):
             if program.shared and (self.connects or program.roots):
                 raise ValueError("a shared child takes no person's key or roots; remove `shared`")
             given = [*program.command, *program.env.values()]
+        if isinstance(self.credential, ConnectCredential) and isinstance(program, Program) != bool(
+            self.credential.key_env
+        ):
+            raise ValueError(
+                "with `connect`, a program needs `key_env`, the variable for the key; a URL takes none"
+            )
         # A folder's name is no secret, and a server's paths would be useless without it.
         variables = [each for each in (info.context or {}).get("variables", ()) if not os.path.isdir(each)]  # noqa: PTH112
         self.scrub.extend(SecretStr(each) for each in variables if any(each in text for text in given))
@@ -194,6 +200,12 @@ class Route(Section):
     def address(self) -> str:
         """What names the server, without its query or arguments, which may hold a secret."""
         return self.upstream.partition("?")[0] if isinstance(self.upstream, str) else self.upstream.command[0]
+
+    @property
+    def server(self) -> object:
+        """All that decides who gets a call. It may hold a secret, so only its digest is kept."""
+        upstream = self.upstream
+        return upstream if isinstance(upstream, str) else [upstream.command, sorted(upstream.env.items())]
 
     @property
     def connects(self) -> bool:

@@ -1,10 +1,14 @@
 import contextlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.support.provider import Browser, Provider, link_in
 from tests.support.stack import EVERYTHING, Stack
 from tests.support.upstream import Upstream, tool
+
+CHILD = {"command": [sys.executable, str(Path(__file__).parent.parent / "support/child.py"), "2025-11-25"]}
 
 
 class Company:
@@ -52,6 +56,7 @@ class Company:
                 "upstream": self.upstream.url,
                 "credential": {"type": "connect", "key_header": "X-Key"},
             },
+            "local": {**connecting, "upstream": CHILD, "credential": {"type": "connect", "key_env": "KEY"}},
             "crm": {"upstream": self.upstream.url, "agents": {"bot": EVERYTHING, "limited": limited}},
         }
 
@@ -66,6 +71,7 @@ class Company:
             }
             self.settings |= {"issuers": [{"issuer": self.issuer.url}], "keys_dir": str(self.folder / "keys")}
             self.settings["known_destinations"] = ["*@example.com", "https://*.example.com/*"]
+            self.settings["endpoints"] = {"all": {"routes": ["hub", "bank", "desk"], "legacy": True}}
             self.one = Stack(self.folder / "one", **self.settings)
             self.two = self.replica("two")
             with self.one.running("gateway"), self.two.running("gateway"):

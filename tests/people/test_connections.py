@@ -7,9 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import mcp_types
+import psutil
 import pytest
 import re2
 from aiohttp import web
+from mcp.shared.exceptions import MCPError
 from yarl import URL
 
 from console.services.shared import changing
@@ -17,6 +19,7 @@ from gateway.connections import discovery
 from gateway.connections.records import LINK_SECONDS, Connections
 from gateway.identity.fetch import FetchError
 from infra.config_file import load_config
+from schemas.errors import ConfigError
 from tests.support.clock import MovableClock
 from tests.support.kafka import kafka_settings, messages
 from tests.support.programs import eventually, free_port, running
@@ -278,6 +281,64 @@ async def test_a_client_that_opens_urls_carries_on_by_itself(company, ana):
     assert not {"requestState", "inputResponses"} & company.third_party.server.calls[-1].params.keys()
 
 
+def test_a_pasted_key_reaches_only_that_persons_own_child(company, ana, newcomer):
+    def child_of(person):
+        seen = json.loads(person.call("local", "show").text)
+        assert seen["env"]["KEY"] == "[CUSTOMS-REDACTED:secret]"
+        return psutil.Process(seen["pid"]).environ()["KEY"]
+
+    bob, home = newcomer(), f"{company.one.base}/me"
+    ana.connect("local", "show", key="the-key-of-ana"), bob.connect("local", "show", key="the-key-of-bob")
+    assert (child_of(ana), child_of(bob)) == ("the-key-of-ana", "the-key-of-bob")
+    ana.browser.submit(ana.browser.get(home), f"{home}/key", route="local", key="her-second-key")
+    assert child_of(ana) == "her-second-key"
+
+
+@pytest.mark.parametrize(
+    ("upstream", "key", "words"),
+    [
+        ({"command": ["cat"], "shared": True}, {"key_env": "KEY"}, "a shared child takes no person's key"),
+        ({"command": ["cat"]}, {}, "needs `key_env`"),
+        ("https://crm.example/mcp", {"key_env": "KEY"}, "a URL takes none"),
+    ],
+)
+def test_a_key_that_could_not_reach_its_person_is_refused_at_load(tmp_path, upstream, key, words):
+    stack = Stack(tmp_path, routes={"crm": {"upstream": upstream, "credential": {"type": "connect", **key}}})
+    with pytest.raises(ConfigError, match=words):
+        load_config(stack.path)
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_on_an_endpoint_an_unconnected_server_leaves_the_list_whole_and_a_call_can_wait(
+    company, ana, mode
+):
+    async def listed():
+        return {it.name for it in (await client.list_tools(cache_mode="bypass")).tools}
+
+    async def approve(context, params):
+        ana.decide(params.url)
+        return mcp_types.ElicitResult(action="accept")
+
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
+    hello["serverInfo"] = {"name": "server", "version": "1"}
+    company.upstream.answers["initialize"] = company.third_party.server.answers["initialize"] = hello
+    url, token = company.one.url("all"), ana.token("all")
+    async with python_client(url, token, mode=mode) as client:
+        assert await listed() == {"hub_customs_connect", "desk_echo"}
+        link = (await client.call_tool("hub_customs_connect")).content[0].text.split()[-1]
+        assert "Connected" in ana.browser.submit(ana.browser.get(link)).text
+        assert {"hub_whoami", "desk_echo"} < await listed()
+        assert (await client.call_tool("hub_whoami")).content[0].text == ana.name
+        await client.call_tool("desk_inbox")
+        assert "/me/approvals/" in (await client.call_tool("desk_purge")).content[0].text
+    async with python_client(url, token, mode=mode, elicitation_callback=approve) as client:
+        if mode == "legacy":
+            with pytest.raises(MCPError) as held:
+                await client.call_tool("bank_receipt", {"n": 1})
+            ana.decide(held.value.error.data["elicitations"][0]["url"])
+        assert (await client.call_tool("bank_receipt", {"n": 1})).content[0].text == '{"n": 1}'
+
+
 def test_the_configured_rate_is_the_real_one_across_replicas(company, ana):
     before = company.postgres.queries()
     statuses = [it.status for it in ana.race(300, "crm", "echo", agent="limited")]
@@ -365,7 +426,7 @@ server.run("http", host="127.0.0.1", port=int(sys.argv[1]), show_banner=False)
 def test_fastmcps_own_oauth_server_registers_connects_and_refreshes(company, ana, tmp_path):
     port = free_port()
     route = company.routes()["hub"] | {"upstream": f"http://127.0.0.1:{port}/mcp"}
-    stack = Stack(tmp_path, **company.settings | {"routes": {"notes": route}})
+    stack = Stack(tmp_path, **company.settings | {"routes": {"notes": route}, "endpoints": None})
     token = stack.token("notes", ana.name, iss=company.issuer.url)
     server = [python_bin() / "python", "-c", FASTMCP_SERVER, port]
     with running(server, tmp_path / "server.log", port=port), stack.running("gateway"):
