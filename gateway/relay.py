@@ -152,19 +152,15 @@ class Relay:
         return request, token
 
     async def _serve_request(self, request: Request, token: Token) -> Answer:
-        record, route, as_sent, workers = self._record, self._route, request, self._registry.workers
+        record, route, as_sent = self._record, self._route, request
         self._caller = caller = authorization.identify(route, token)
         if "requestState" in self._message.params:
             request, self._rounds = links.resume(request)
             self._message = request.message
 
         record.step = "authorization"
-        if workers.count > 1 and not self._client.handed_on:
-            home = workers.home_of(
-                route, authorization.open_handles(route, request, caller), token.principal.owner
-            )
-            if home != workers.own:
-                return await self._hand_on(home, as_sent)
+        if (worker := self._other_worker(request, caller)) is not None:
+            return await self._hand_on(worker, as_sent)
         if route.connects and request.message.target == stand_by.CONNECT_TOOL:
             return await self._connect(request, caller)
         call = await self._authorize(request, caller)
@@ -174,6 +170,9 @@ class Relay:
             call = await stand_by.with_real_session(call, server, self._registry.shared)
         self.call = call
         tool = await self._find_tool(call) if self._tool else NO_TOOL
+        # Listing the tools may have shown, just now, that the server needs a session.
+        if (worker := self._other_worker(request, caller)) is not None:
+            return await self._hand_on(worker, as_sent)
 
         record.step = "arguments"
         if arguments.header_fault(request, tool):
@@ -229,6 +228,16 @@ class Relay:
         self._registry.open_calls.add(
             self, self._client.hold.person, self._in_force.snapshot.limits.open_calls
         )
+
+    def _other_worker(self, request: Request, caller: Caller) -> int | None:
+        """The worker that holds the call's conversation, unless this one is to serve it."""
+        route, workers = self._route, self._registry.workers
+        if workers.count == 1 or self._client.handed_on:
+            return None
+        converses = request.modern and self._in_force.servers[route.name].transport.converses
+        opened = authorization.open_handles(route, request, caller)
+        home = workers.home_of(route, opened, caller.token.principal.owner, converses)
+        return None if home == workers.own else home
 
     async def _hand_on(self, worker: int, request: Request) -> Answer:
         self._record.delegate()

@@ -1,6 +1,8 @@
 """Hands a call to the worker that holds its conversation: a person's child, a session, or a paused round."""
 
 import fcntl
+import os
+import socket
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -46,38 +48,43 @@ _RETURNED = ("content-type", "cache-control", "x-accel-buffering", SESSION, "ret
 
 
 class Workers:
-    """This machine's workers. Each holds the lock on a numbered file, which names its loopback port."""
+    """One stack's workers. Each holds the lock on a numbered file, which names its loopback port."""
 
     def __init__(self, config: Config, clock: Clock) -> None:
         self.count, self.own = config.workers, 0
         self._folder, self._clock = config.data_dir / "workers", clock
+        # Those of a stack that is still stopping have files of their own.
+        self._stack = f"{socket.gethostname()}-{os.getppid()}"
         self._transports: dict[int, tuple[str, HttpTransport]] = {}
 
     @contextmanager
     def numbered(self) -> Iterator[Path]:
         """Takes the first free number, and gives the file for its port."""
-        for number in range(self.count * 2):  # those of a stack that is stopping may still be held
-            path = private_folder(self._folder) / str(number)
+        for number in range(self.count):
+            path = private_folder(self._folder) / f"{self._stack}-{number}"
             with path.open("a") as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     continue
                 self.own = number
-                yield path
+                file.truncate(0)
+                try:
+                    yield path
+                finally:
+                    path.unlink(missing_ok=True)
                 return
         raise BlockingIOError(f"every worker's file in {self._folder} is in use")
 
-    def home_of(self, route: ServedRoute, opened: Opened, person: str) -> int:
-        """The worker that is to serve the call."""
+    def home_of(self, route: ServedRoute, opened: Opened, person: str, converses: bool) -> int:
+        """The worker that is to serve the call. `converses` if it is known to need a session of ours."""
         state = opened.edits.get(("params", "requestState"))
         if state and (worker := worker_of(orjson.loads(state))) is not None:
             return worker
         if isinstance(program := route.settings.upstream, Program):
             return zlib.crc32((route.name if program.shared else person).encode()) % self.count
-        return (
-            zlib.crc32(person.encode()) % self.count if is_ours(opened.session.get(SESSION, "")) else self.own
-        )
+        is_stateful = converses or is_ours(opened.session.get(SESSION, ""))
+        return zlib.crc32(person.encode()) % self.count if is_stateful else self.own
 
     async def hand_on(self, worker: int, route: ServedRoute, request: Request, client: "Client") -> Answer:
         """The other worker decides and records the call. Raises an UpstreamFault if it fails."""
@@ -108,7 +115,7 @@ class Workers:
     def _transport(self, worker: int, client: "Client") -> HttpTransport:
         port = "1"  # at which nothing listens
         with suppress(OSError):
-            port = (self._folder / str(worker)).read_text() or port
+            port = (self._folder / f"{self._stack}-{worker}").read_text() or port
         if self._transports.get(worker, ("",))[0] != port:
             url, limit = URL(f"http://127.0.0.1:{port}"), client.hold.limits.header_bytes
             self._transports[worker] = (

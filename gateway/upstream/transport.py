@@ -61,6 +61,8 @@ class Reply(Protocol):
 class Transport(Protocol):
     """Every method, and every method of a reply, raises an UpstreamFault when the server fails."""
 
+    converses: bool  # it is known to keep a conversation for each modern caller
+
     async def send(self, outgoing: Outgoing) -> Reply: ...
 
     def close(self) -> None:

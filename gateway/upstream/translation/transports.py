@@ -73,6 +73,8 @@ async def _initialize(
 class _Translator:
     """Serves a caller of either era from a conversation of either era."""
 
+    converses = False
+
     def __init__(self, idle_seconds: float, worker: int) -> None:
         self._conversations = Conversations(idle_seconds)
         self._to_modern, self._to_legacy = ToModern(), ToLegacy(worker)
@@ -237,6 +239,8 @@ class NegotiatingTransport(_Translator):
 
     def _remember(self, modern: bool, takes: bool) -> None:
         self._takes[modern] = takes, time.monotonic() + REMEMBER_SECONDS
+        if modern:
+            self.converses = not takes
 
     async def send(self, outgoing: Outgoing) -> Reply:
         modern, session = outgoing.modern, outgoing.headers.get(SESSION)
