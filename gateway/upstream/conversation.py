@@ -179,8 +179,10 @@ class Conversation:
         self.used = time.monotonic()
         if inbox.own_id is None:
             self._listeners.remove(inbox)
-        elif self._requests.pop(inbox.own_id, None) and not inbox.answered and not self.ended:
-            self.tell(pieces.request("notifications/cancelled", {"requestId": inbox.own_id}), inbox.outgoing)
+        elif self._requests.pop(inbox.own_id, None) and not inbox.answered:
+            if not self.ended:
+                notice = pieces.request("notifications/cancelled", {"requestId": inbox.own_id})
+                self.tell(notice, inbox.outgoing)
             if inbox.reader:
                 inbox.reader.cancel()
 
@@ -249,10 +251,10 @@ class Conversation:
         streams = (each for each in reversed(self._listeners) if not each.outgoing.modern)
         return next(itertools.chain(calls, streams), None)
 
-    def end(self, failure: Refusal | Rejected) -> None:
+    def end(self, failure: Refusal | Rejected, spares_requests: bool = False) -> None:
         """Closes the pipe, and fails whatever is open."""
         if not self.ended:
             self.ended = True
             self.pipe.close()
-            for inbox in (*self._requests.values(), *self._listeners):
+            for inbox in (*(() if spares_requests else self._requests.values()), *self._listeners):
                 inbox.fail(failure)

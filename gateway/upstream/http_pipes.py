@@ -19,6 +19,8 @@ from infra.http import same_origin
 
 RECONNECT_SECONDS = 1
 
+_FORGOTTEN = upstream_fault("unreachable", "the upstream has ended the session")
+
 _tasks: set[asyncio.Task[None]] = set()
 
 
@@ -70,18 +72,16 @@ class _HttpPipe:
             async with asyncio.timeout(None if inbox else OWN_REQUEST_SECONDS):
                 await self._exchange(self._own(outgoing.method if inbox else "", data), inbox)
         except (Refusal, Rejected) as failure:
-            if isinstance(failure, Rejected) and failure.status in (400, 404) and self._has_expired(failure):
-                self._conversation.end(failure.with_traceback(None))
-            elif inbox:
+            if inbox:
                 inbox.fail(failure.with_traceback(None))
+            if isinstance(failure, Rejected) and self._has_expired(failure):
+                # Other requests may have run, so only a rejection of its own lets one be sent again.
+                self._conversation.end(_FORGOTTEN, spares_requests=isinstance(self, SessionPipe))
         except TimeoutError:
             pass
 
     def _has_expired(self, rejection: Rejected) -> bool:
-        """Some servers answer an unknown session with 400."""
-        return bool(self._conversation.version) and (
-            rejection.status == 404 or b"session" in rejection.body.lower()
-        )
+        return bool(self._conversation.version) and rejection.is_of_session
 
     async def _exchange(self, outgoing: Outgoing, inbox: Inbox | None) -> None:
         raise NotImplementedError
@@ -116,6 +116,9 @@ class SessionPipe(_HttpPipe):
         while (last_id := await self._pour(reply, outgoing, inbox)) and inbox and not inbox.answered:
             await asyncio.sleep(RECONNECT_SECONDS / 10)
             reply = await self._http.send(outgoing := self._own(STREAM, b"", **{"Last-Event-ID": last_id}))
+            if reply.status >= 400:  # the request has run, and must not be taken for one that was rejected
+                reply.close(answered=False)
+                raise upstream_fault("error", f"the upstream answered {reply.status} to resuming its reply")
         if inbox and not inbox.answered:
             raise upstream_fault("invalid", "the upstream's reply does not answer this request")
 

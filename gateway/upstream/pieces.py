@@ -28,6 +28,11 @@ class Rejected(Exception):
     def __init__(self, status: int, headers: Mapping[str, str], body: bytes = b"") -> None:
         self.status, self.headers, self.body = status, headers, body
 
+    @property
+    def is_of_session(self) -> bool:
+        """Whether the server does not know the session. Some say so with 400."""
+        return self.status == 404 or (self.status == 400 and b"session" in self.body.lower())
+
 
 def is_answer(message: Members) -> bool:
     return "method" not in message and bool(message)

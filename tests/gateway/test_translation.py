@@ -62,3 +62,34 @@ def test_workers_are_numbered_from_nought_while_another_stack_is_stopping(stack,
     with first.numbered() as path, second.numbered():
         assert (first.own, second.own) == (0, 1)
     assert not path.exists()
+
+
+def test_a_forgotten_session_is_begun_again_and_no_running_call_is_repeated(stack, server):
+    may_end, token = threading.Event(), stack.token(person="payer")
+
+    async def pay(_):
+        await asyncio.to_thread(may_end.wait, 30)
+        return text_result("paid")
+
+    def payments():
+        return [call for call in server.calls if call.params["name"] == "pay"]
+
+    server.answers["pay"], before = pay, stack.call("session", token=token).text
+    with ThreadPoolExecutor() as pool:
+        paying = pool.submit(stack.call, "pay", token=token)
+        eventually(payments)
+        server.sessions.clear()
+        assert stack.call("session", token=token).text != before
+        may_end.set()
+        assert paying.result().text == "paid"
+    assert len(payments()) == 1
+
+
+def test_a_call_whose_reply_cannot_be_resumed_is_not_repeated(stack, server):
+    def hang_up(_):
+        server.sessions.clear()
+        return web.Response(body=b"id: 1\ndata:\n\n", content_type="text/event-stream")
+
+    server.answers["once"] = hang_up
+    assert "resuming" in stack.call("once", token=stack.token(person="resumer")).error["message"]
+    assert [call.params["name"] for call in server.calls].count("once") == 1

@@ -324,8 +324,8 @@ class NegotiatingTransport(_Translator):
         conversation = await self._conversations.get(key, begin)
         try:
             return await self._serve(message, outgoing, session, conversation)
-        except Rejected:
-            if not conversation.ended:
+        except Rejected as rejection:
+            if not (conversation.ended and rejection.is_of_session):
                 raise
         # The server had forgotten the session, and so did not run the request.
         return await self._serve(message, outgoing, session, await self._conversations.get(key, begin))
