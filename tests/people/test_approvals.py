@@ -125,16 +125,18 @@ async def test_in_a_browser_official_clients_of_both_eras_are_approved_and_denie
     need("chromium")
     hello = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
     company.upstream.answers["initialize"] = hello | {"serverInfo": {"name": "bank", "version": "1"}}
-    url, token = company.one.url("bank"), ana.token("bank")
+    url, token, stranger, pages = company.one.url("bank"), ana.token("bank"), newcomer(), {}
 
     async def visit(person, link):
-        context = await browser.new_context(viewport={"width": 360, "height": 740})
-        await context.add_cookies([{"name": "login", "value": person.name, "url": company.issuer.url}])
-        await (page := await context.new_page()).goto(link)
-        return page
+        if person.name not in pages:
+            context = await browser.new_context(viewport={"width": 360, "height": 740})
+            await context.add_cookies([{"name": "login", "value": person.name, "url": company.issuer.url}])
+            pages[person.name] = await context.new_page()
+        await pages[person.name].goto(link)
+        return pages[person.name]
 
     async def decide(link, button):
-        await expect((await visit(newcomer(), link)).get_by_role("alert")).to_contain_text(
+        await expect((await visit(stranger, link)).get_by_role("alert")).to_contain_text(
             "nothing here for you"
         )
         page = await visit(ana, link)
@@ -145,14 +147,15 @@ async def test_in_a_browser_official_clients_of_both_eras_are_approved_and_denie
             "Approved" if button == "Approve" else "Denied"
         )
 
-    async with async_playwright() as playwright, asyncio.TaskGroup() as person:
+    deciding = []
+    async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for mode in ("auto", "legacy"):
             for button in ("Approve", "Deny"):
                 arguments = {"note": f"{mode} {button} " + "wide" * 40}
 
                 async def open_url(context, params, button=button):
-                    person.create_task(decide(params.url, button))
+                    deciding.append(asyncio.create_task(decide(params.url, button)))
                     return mcp_types.ElicitResult(action="accept")
 
                 async with python_client(url, token, mode=mode, elicitation_callback=open_url) as client:
@@ -162,6 +165,7 @@ async def test_in_a_browser_official_clients_of_both_eras_are_approved_and_denie
                         assert held.value.error.code == -32042
                         await decide(held.value.error.data["elicitations"][0]["url"], button)
                     result = await client.call_tool("receipt", arguments)
+                await asyncio.gather(*deciding)
                 assert ("not today" in result.content[0].text) == bool(result.is_error) == (button == "Deny")
         for negotiate in (True, False):
             call = (typescript_client, url, token, negotiate, "receipt", {"negotiate": negotiate})
