@@ -12,9 +12,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
+from msgspec import Raw
+
 from gateway.protocol.jsontext import Members, encode, members, parsed, size_of
 from gateway.protocol.messages import META
-from gateway.refusal import METHOD_NOT_FOUND, Refusal, over_limit, too_slow
+from gateway.refusal import DENIED, METHOD_NOT_FOUND, Refusal, over_limit, too_slow
 from gateway.upstream import pieces
 from gateway.upstream.pieces import SILENCE, Pieces, Rejected
 from gateway.upstream.transport import QUIET_SECONDS, Outgoing
@@ -131,7 +133,7 @@ class Conversation:
         self._ids = itertools.count(1)
         self._requests: dict[int, Inbox] = {}
         self._listeners: list[Inbox] = []
-        self._questions: set[bytes] = set()  # the ids of the server's own requests
+        self._questions: dict[bytes, Inbox | None] = {}  # the server's own requests by id, and who got each
         self._unheard: deque[Members] = deque(maxlen=MAX_QUESTIONS)  # those that came while nobody listened
 
     @property
@@ -171,7 +173,7 @@ class Conversation:
         if "method" not in message:
             if (question := encode(parsed(message.get("id")))) not in self._questions:
                 return
-            self._questions.remove(question)
+            del self._questions[question]
         self.pipe.write(encode(message), outgoing, None)
 
     def finish(self, inbox: Inbox) -> None:
@@ -183,6 +185,8 @@ class Conversation:
             if not self.ended:
                 notice = pieces.request("notifications/cancelled", {"requestId": inbox.own_id})
                 self.tell(notice, inbox.outgoing)
+                for question in [each for each, asked in self._questions.items() if asked is inbox]:
+                    self.tell(pieces.error(Raw(question), DENIED, "the caller has left"), inbox.outgoing)
             if inbox.reader:
                 inbox.reader.cancel()
 
@@ -216,6 +220,8 @@ class Conversation:
                 inbox.put(message)
             return
         params = members(message.get("params"))
+        if method == "notifications/cancelled":
+            self._questions.pop(encode(parsed(params.get("requestId"))), None)
         if "id" in message:
             self._deliver_question(str(method), message, related)
         elif named := params.get("progressToken") or members(params.get("_meta")).get(SUBSCRIPTION):
@@ -234,8 +240,7 @@ class Conversation:
             return self.pipe.write(
                 encode(pieces.result(message["id"], {}) if method == "ping" else refusal), self._latest, None
             )
-        self._questions.add(encode(parsed(message["id"])))
-        inbox = related or self._likeliest()
+        inbox = self._questions[encode(parsed(message["id"]))] = related or self._likeliest()
         return inbox.put(message) if inbox else self._unheard.append(message)
 
     def _named(self, own_id: Any) -> Inbox | None:

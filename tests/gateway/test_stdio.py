@@ -34,6 +34,7 @@ def stack(tmp_path_factory):
     routes = {
         "crm": route("2025-11-25", "$(id); *"),
         "oldest": route("2024-11-05"),
+        "brittle": route("2025-11-25", "brittle"),
         "shared": route(shared=True),
         "rooted": route(roots=True),
         "brief": route(idle_seconds=0.1),
@@ -87,6 +88,24 @@ def test_a_server_of_2024_is_reached_and_the_record_holds_both_revisions(stack):
     begun = stack.send("initialize", {"protocolVersion": "2025-06-18"}, route="oldest", modern=False)
     assert begun.result["protocolVersion"] == "2025-06-18"
     assert show(stack, "oldest", modern=False, headers={"Mcp-Session-Id": begun.headers["Mcp-Session-Id"]})
+
+
+def test_a_server_that_ends_on_anything_but_initialize_is_reached_and_not_troubled_again(stack):
+    assert show(stack, "brittle")["pid"] != show(stack, "brittle", "person-2")["pid"]
+    assert [each["record"]["route"] for each in stack.events("launch")].count("brittle") == 3
+
+
+def test_a_shared_child_lists_nobodys_tasks(stack):
+    legacy = {"route": "shared", "modern": False}
+    session = {"Mcp-Session-Id": stack.send("initialize", **legacy).headers["Mcp-Session-Id"]}
+    assert "other people's" in stack.send("tasks/list", headers=session, **legacy).error["message"]
+
+
+def test_a_question_whose_caller_has_left_is_declined(stack):
+    token = stack.token(person="asked")
+    with connect(*stack.request("tools/call", {"name": "ask"}, token=token, modern=False)) as stream:
+        assert next_message(stream)["method"] == "elicitation/create"
+    eventually(lambda: "the caller has left" in json.dumps(show(stack, person="asked")["heard"]))
 
 
 def test_ids_and_progress_tokens_are_remapped_and_come_back_exactly(stack):

@@ -30,6 +30,8 @@ def call(request, name, arguments):
     if name == "roots":
         send(id="r", method="roots/list")
         return json.loads(sys.stdin.readline())
+    if name == "ask":
+        return send(id=f"q{request['id']}", method="elicitation/create", params={"message": "Sure?"})
     if name == "announce":
         send(method="notifications/tools/list_changed")
     if name == "stubborn":
@@ -64,6 +66,8 @@ for line in sys.stdin:
                 "serverInfo": {"name": "child", "version": "1"},
             },
         )
+    elif "brittle" in sys.argv and len(heard) == 1:
+        sys.exit("expected initialize")
     elif method == "tools/list":
         send(id=request["id"], result={"tools": [{"name": "show", "inputSchema": {"type": "object"}}]})
     elif method != "tools/call":

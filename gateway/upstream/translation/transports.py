@@ -152,6 +152,7 @@ class StdioTransport(_Translator):
     def __init__(self, route: str, program: Program, nursery: Nursery, worker: int) -> None:
         super().__init__(program.idle_seconds, worker)
         self._route, self._program, self._nursery = route, program, nursery
+        self._bears_discovery = True
 
     async def send(self, outgoing: Outgoing) -> Reply:
         message, session = _read(outgoing)
@@ -160,13 +161,26 @@ class StdioTransport(_Translator):
             session = session._replace(
                 capabilities={k: v for k, v in session.capabilities.items() if k != "roots"}
             )
-            message = _without_roots(message) if outgoing.modern else message
+            message = _without_roots(message)
+        if self._program.shared and outgoing.method == "tasks/list":
+            raise Refusal("handle.invalid", "a shared server would list other people's tasks")
         if not _needs_reply(message, outgoing):
             return self._take(message, outgoing, key)
         conversation = await self._conversations.get(key, partial(self._begin, outgoing))
         return await self._serve(message, outgoing, session, conversation)
 
     async def _begin(self, outgoing: Outgoing) -> Conversation:
+        try:
+            return await self._start(outgoing, outgoing.modern and self._bears_discovery)
+        except UpstreamFault as fault:
+            if not (outgoing.modern and self._bears_discovery and fault.rule == "upstream.unreachable"):
+                raise
+        # Some servers end at once if their first message is not `initialize`.
+        conversation = await self._start(outgoing, modern_first=False)
+        self._bears_discovery = conversation.version == MODERN
+        return conversation
+
+    async def _start(self, outgoing: Outgoing, modern_first: bool) -> Conversation:
         program = self._program
         conversation = Conversation(private=not program.shared, offers_roots=program.roots)
         conversation.pipe = child = Child(self._route, conversation, outgoing, self._nursery)
@@ -179,7 +193,7 @@ class StdioTransport(_Translator):
             idle_seconds=START_SECONDS,
         )
         try:
-            if not await self._greet(conversation, own, outgoing.modern):
+            if not await self._greet(conversation, own, modern_first):
                 raise upstream_fault(
                     "invalid", "the upstream's program answers neither server/discover nor initialize"
                 )
