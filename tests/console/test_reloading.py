@@ -27,6 +27,7 @@ GIVEN = {
     "Agent": EVERYTHING,
     "ClientTls": {"ca_file": "ca.pem"},
     "CustomClass": {"words": ["bluebird"]},
+    "Endpoint": {"routes": ["crm"]},
     "Issuer": {"jwks_file": "jwks.json"},
     "Members": {"groups": ["staff"]},
     "Response": {"rules": ["trifecta"]},
@@ -70,10 +71,14 @@ def test_every_key_takes_effect_in_every_process_or_is_refused_by_name(tmp_path)
     with Upstream([tool("echo")]).running() as upstream, contextlib.ExitStack() as processes:
         settings = example(Config, "", upstream.url, 0)
         settings["issuers"][0]["issuer"] = ISSUER
+        for route in list(settings["routes"].values()):  # a program takes no credential, so it goes apart
+            settings["routes"]["program"], route["upstream"] = {"upstream": route["upstream"]}, upstream.url
+        settings["endpoints"] = {"all": settings["endpoints"]["name0"]}
         settings["routes"]["crm"] = {"upstream": upstream.url, "agents": {"bot": {"tools": ["echo"]}}}
         stack, console = Stack(tmp_path, **settings), f"127.0.0.1:{free_port()}"
 
         def write(version):
+            settings["routes"]["crm"]["upstream"] = f"{upstream.url}/{version}"  # else its pool is kept
             stack.path.with_suffix(".draft").write_text(f"# {version}\n{json.dumps(stack.settings)}")
             stack.path.with_suffix(".draft").replace(stack.path)
 
