@@ -1,9 +1,10 @@
 """Finds the route that a request to an endpoint is for, or gathers the answers of all of them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -21,9 +22,17 @@ from gateway.inspection import handles
 from gateway.inspection.sealing import Seals
 from gateway.policy.snapshot import ServedRoute
 from gateway.protocol import jsontext, revisions, sse
-from gateway.protocol.jsontext import Members, Path, encode, get, members, parsed
+from gateway.protocol.jsontext import Members, Path, encode, get, members, parsed, size_of
 from gateway.protocol.messages import END_SESSION, LISTS, META, RESPONSE, Message
-from gateway.refusal import INVALID_PARAMS, METHOD_NOT_FOUND, Refusal, upstream_fault
+from gateway.refusal import (
+    DENIED,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    Refusal,
+    UpstreamFault,
+    over_limit,
+    upstream_fault,
+)
 from gateway.relay import STREAM_HEADERS, Relay
 from gateway.upstream import pieces
 from gateway.upstream.conversation import SUBSCRIPTION
@@ -33,6 +42,8 @@ from gateway.upstream.transport import QUIET_SECONDS
 
 T = TypeVar("T")
 
+RELISTEN_SECONDS, LONGEST_RELISTEN_SECONDS = 0.5, 60.0
+
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _FOR_ALL = ("logging/setLevel", "notifications/cancelled", "notifications/roots/list_changed")
 _LIST_NOUNS = {"prompts": "prompts", "resources": "resources", "resourceTemplates": "resources"}
@@ -40,6 +51,9 @@ _LIST_NOUNS = {"prompts": "prompts", "resources": "resources", "resourceTemplate
 
 class EndpointRelay(Relay):
     """The first two decisions are the endpoint's. The rest are each route's own, with a row for each."""
+
+    _following: Collection[asyncio.Task[None]] = ()  # a subscription's parts
+    _streamed: frozenset[str] = frozenset()  # the routes that have given it a stream
 
     def _certain_refusal(self, token: Token | Refusal) -> Refusal | None:
         return authorization.refused_by_all(self._route.members.values(), token, self._registry.control.get)
@@ -63,12 +77,10 @@ class EndpointRelay(Relay):
         if self.is_subscription:
             return await self._listen(request)
         if method in _FOR_ALL:
-            await self._gather(self._routes(), lambda route: self._ask(route, request))
+            self._record.delegate()
+            await self._account(request, *await self._gather(self._routes(), partial(self._ask, request)))
         elif method == "ping" or not message.expects_reply:
-            self._record.note_request(message, request.headers, "", pinned=False)
-            await self._record.close(
-                "accepted", 200, {"decision": "pass", "reason": "answered by the endpoint"}
-            )
+            await self._account(request, {}, {})
         else:
             raise Refusal(
                 "method.unknown", f"the method {method} is not served at an endpoint", code=METHOD_NOT_FOUND
@@ -76,6 +88,13 @@ class EndpointRelay(Relay):
         if message.expects_reply:
             return links.result(message, {}, request.modern)
         return Answer(200 if method == END_SESSION else 202, b"", {})
+
+    async def _account(self, request: Request, done: Mapping[str, Any], failures: Mapping[str, str]) -> None:
+        """Records the request, unless the routes' own rows say all. Raises if nothing can record."""
+        if failures or not done:
+            reason = "answered by the endpoint" + (f", without {', '.join(failures)}" if failures else "")
+            self._record.note_request(request.message, request.headers, "", pinned=False)
+            await self._record.close("accepted", 200, {"decision": "pass", "reason": reason})
 
     def _seals(self, route: ServedRoute, token: Token) -> Seals:
         return Seals(route.sealer, token.principal.owner, route.name or route.uri)
@@ -166,8 +185,9 @@ class EndpointRelay(Relay):
         )
         return routes[claims.owner(uri, candidates)], uri
 
-    async def _ask(self, route: ServedRoute, request: Request, changes: Mapping[Path, Any] = {}) -> Members:
+    async def _ask(self, request: Request, route: ServedRoute, changes: Mapping[Path, Any] = {}) -> Members:
         """Makes one route's part of the request, as a call of its own, and gives its result."""
+        route = self._now_in_force(route)
         part, hold = self._part(route, request, changes), self._client.hold.another(route.name)
         client = PartClient(self._client, part, hold, listens=self.is_subscription)
         try:
@@ -176,9 +196,25 @@ class EndpointRelay(Relay):
             )
         finally:
             hold.close()
+            if client.streaming:
+                self._streamed |= {route.name}
         if "error" in reply and get(failure := parsed(reply["error"]), "code") != METHOD_NOT_FOUND:
-            raise upstream_fault("error", str(get(failure, "message")).removeprefix("Customs: "))
+            reason = str(get(failure, "message")).removeprefix("Customs: ")
+            raise (
+                Refusal("route.refused", reason)
+                if get(failure, "code") == DENIED
+                else upstream_fault("error", reason)
+            )
         return members(reply.get("result"))
+
+    def _now_in_force(self, route: ServedRoute) -> ServedRoute:
+        """A part that begins after a reload obeys the new policy."""
+        if (in_force := self._registry.in_force) is self._in_force:
+            return route
+        if not (current := in_force.snapshot.find(route.endpoint, route.name)):
+            raise Refusal("route.unknown", "this server is no longer served")
+        in_force.verifier.check_still_trusted(self._verified, current.audiences)
+        return current
 
     async def _gather(
         self, routes: Sequence[ServedRoute], work: Callable[[ServedRoute], Awaitable[T]]
@@ -206,15 +242,17 @@ class EndpointRelay(Relay):
         key = LISTS[request.message.method]
 
         async def every_page(route: ServedRoute) -> list[Members]:
-            items, cursors = [], [None]
+            items, cursors, size, limit = [], [None], 0, self._client.hold.limits.body_bytes
             while len(cursors) <= MAX_PAGES:
                 page = await self._ask(
-                    route,
                     request,
+                    route,
                     {("cursor",): cursors[-1]}
                     if cursors[-1] is not None or "cursor" in request.message.params
                     else {},
                 )
+                if (size := size + size_of(page)) > limit:
+                    raise over_limit("body_bytes", limit, "the size of the upstream's list", 502)
                 items += jsontext.listed_members(page.get(key))
                 if (cursor := parsed(page.get("nextCursor"))) in cursors:
                     break
@@ -230,16 +268,15 @@ class EndpointRelay(Relay):
                 "request.invalid", "this cursor did not come from the endpoint", code=INVALID_PARAMS
             )
         self._record.delegate()
-        page = lists.merged(
-            await self._listed(request), LISTS[message.method], self._route.members, int(cursor)
-        )
-        return _answer(request, page)
+        listed = await self._listed(request)
+        await self._account(request, *listed)
+        return _answer(request, lists.merged(listed, LISTS[message.method], self._route.members, int(cursor)))
 
     async def _greet(self, request: Request) -> Answer:
         self._record.delegate()
-        greeting = lists.greeting(
-            *await self._gather(self._routes(), lambda each: self._ask(each, request)), request.modern
-        )
+        greetings, failures = await self._gather(self._routes(), partial(self._ask, request))
+        await self._account(request, greetings, failures)
+        greeting = lists.greeting(greetings, failures, request.modern)
         if request.modern:
             versions = revisions.served(self._route.legacy)
             return _answer(
@@ -270,8 +307,8 @@ class EndpointRelay(Relay):
         first = sse.message(encode(pieces.request("notifications/subscriptions/acknowledged", acknowledged)))
         await self._client.stream(STREAM_HEADERS, first if request.modern else b"")
         routes = self._route.members
-        streams = {
-            asyncio.ensure_future(self._ask(routes[name], request, changes))
+        self._following = streams = {
+            asyncio.ensure_future(self._follow(request, routes[name], changes))
             for name, changes in parts.items()
         }
         try:
@@ -282,6 +319,24 @@ class EndpointRelay(Relay):
                 stream.cancel()
             await asyncio.gather(*streams, return_exceptions=True)
         return Answer(200, sse.message(_answer(request, {}).body) if message.expects_reply else b"", {})
+
+    async def _follow(self, request: Request, route: ServedRoute, changes: Mapping[Path, Any]) -> None:
+        """Listens to one route, and again if its server drops the stream, since the caller cannot tell."""
+        clock, pause = self._registry.clock, RELISTEN_SECONDS
+        while True:
+            began = clock.monotonic()
+            with suppress(UpstreamFault):
+                await self._ask(request, route, changes)
+            was_steady = clock.monotonic() - began > LONGEST_RELISTEN_SECONDS
+            pause = RELISTEN_SECONDS if was_steady else min(2 * pause, LONGEST_RELISTEN_SECONDS)
+            if route.name not in self._streamed or clock.time() + pause >= self._verified.expires:
+                return
+            await asyncio.sleep(pause)
+
+    def interrupt(self, refusal: Refusal) -> None:
+        for stream in self._following:
+            stream.cancel()
+        super().interrupt(refusal)
 
 
 def _answer(request: Request, result: Members) -> Answer:

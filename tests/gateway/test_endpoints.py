@@ -7,7 +7,8 @@ import json
 import pytest
 
 from gateway.endpoint import lists
-from tests.gateway.test_streams import event, hanging, next_message
+from tests.gateway.test_streams import LISTEN, event, hanging, next_message
+from tests.support.conversation import Conversation
 from tests.support.stack import EVERYTHING, Stack, connect
 from tests.support.upstream import Upstream, text_result, tool
 
@@ -168,6 +169,38 @@ def test_one_subscription_carries_the_news_of_every_route(stack, servers):
     assert asked["crm"]["resourceSubscriptions"] == ["crm://a"] and asked["files"] == {
         "toolsListChanged": True
     }
+
+
+def test_a_route_whose_server_drops_its_stream_is_listened_to_again(stack, servers):
+    async def once(received):
+        servers["crm"].answers["subscriptions/listen"] = hanging(event("notifications/tools/list_changed"))
+        response = await received.stream()
+        await response.write(b": bye\n\n")
+        return response
+
+    servers["crm"].answers["subscriptions/listen"] = once
+    with connect(*stack.request("subscriptions/listen", LISTEN, route="all")) as stream:
+        assert next_message(stream)["method"].endswith("acknowledged")
+        assert next_message(stream)["method"] == "notifications/tools/list_changed"
+
+
+def test_a_list_that_never_ends_costs_only_its_own_tools(stack, servers):
+    servers["crm"].tools = [tool("get_a")]
+    servers["files"].answers["tools/list"] = lambda received: {
+        "tools": [],
+        "nextCursor": str(len(servers["files"].received)),
+        "padding": "1 " * 500_000,
+    }
+    listed = stack.send("tools/list", route="all")
+    assert names(listed) == ["crm_get_a"] and listed.result["_meta"][OMITTED][1]["route"] == "files"
+    assert stack.last_call()["reason"] == "answered by the endpoint, without down, files"
+
+
+@pytest.mark.parametrize("method", ["tools/list", "server/discover"])
+async def test_an_endpoint_that_cannot_record_answers_503(tmp_path, method):
+    conversation = Conversation(tmp_path, {"all": {"routes": ["crm"]}}, agents={"bot": EVERYTHING})
+    conversation.refuses = lambda topic, value: True
+    assert (await conversation.call(method, route="all")).status == 503
 
 
 def test_a_legacy_caller_has_one_session_and_every_servers_instructions(stack, servers):

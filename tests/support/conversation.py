@@ -4,6 +4,7 @@ import asyncio
 import json
 
 from gateway.budget import Hold
+from gateway.endpoint.relay import EndpointRelay
 from gateway.protocol import sse
 from gateway.protocol.messages import Frame
 from gateway.registry import Registry
@@ -20,8 +21,9 @@ from tests.support.stack import Stack
 class Conversation:
     """`transcript` holds all that happened, in order: ("recorded" | "forwarded" | "released", what)."""
 
-    def __init__(self, folder, **route):
-        self.stack = Stack(folder, routes={"crm": {"upstream": "http://127.0.0.1:1/mcp", **route}})
+    def __init__(self, folder, endpoints=None, **route):
+        routes = {"crm": {"upstream": "http://127.0.0.1:1/mcp", **route}}
+        self.stack = Stack(folder, routes=routes, endpoints=endpoints)
         self.transcript, self.clock, self.refuses = [], MovableClock(), lambda topic, value: False
         self._replies = []
         config = load_config(self.stack.path)
@@ -35,7 +37,8 @@ class Conversation:
         _, _, body, headers, _ = self.stack.request(method, params, id=1, **options)
         self._replies, client = list(replies), _Client(self.transcript, body, headers)
         client.hold = Hold(self.registry.budget, self.registry.in_force.snapshot.limits)
-        answer = await Relay(self.registry, self.registry.in_force.snapshot.routes["crm"], client).serve()
+        door = self.registry.in_force.snapshot.doors[options.get("route", "crm")]
+        answer = await (EndpointRelay if door.members else Relay)(self.registry, door, client).serve()
         await client.stream({}, answer.body)
         return answer
 
@@ -72,7 +75,7 @@ class Conversation:
 
 
 class _Client:
-    method, streaming = "POST", False
+    method, streaming, handed_on = "POST", False, False
 
     def __init__(self, transcript, body, headers):
         self._transcript, self._body = transcript, body
