@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -62,7 +63,7 @@ def rendered(folder, given):
 
 
 def routes(upstream, *tools):
-    return {"routes": {"crm": {"upstream": upstream.url, "agents": {"bot": {"tools": list(tools)}}}}}
+    return {"routes": {"crm": {"upstream": upstream, "agents": {"bot": {"tools": list(tools)}}}}}
 
 
 @pytest.fixture(scope="module")
@@ -223,13 +224,16 @@ def test_the_api_server_takes_the_ingress_the_policies_the_budget_and_the_monito
     }
 
 
-def test_one_pod_needs_no_other_service_and_keeps_its_record(cluster, keys, upstream, call, tmp_path):
+def test_one_pod_runs_a_stdio_server_with_no_other_service_and_keeps_its_record(
+    cluster, keys, call, tmp_path
+):
+    program = {"command": [sys.executable, str(ROOT / "tests/support/child.py"), "2025-11-25"]}
     cluster.restricted_namespace("small", {"customs-keys": keys})
-    cluster.install("small", values(routes(upstream, "echo"), standalone=True))
+    cluster.install("small", values(routes(program, "show"), standalone=True))
     (pod,) = pods_of(cluster, "small", 1, tmp_path).values()
     with pod.running() as process:
         pod.await_probes()
-        assert not call(pod, "echo").result.get("isError")
+        assert "argv" in call(pod, "show").text
         eventually(lambda: signs_in(pod))
         terminate(process)
         assert process.wait(60) == 0, pod.log.read_text()
@@ -252,7 +256,7 @@ def test_replicas_serve_reload_in_place_and_drain(cluster, keys, upstream, call,
             "clickhouse": clickhouse.settings(stack.enter_context(clickhouse.server(tmp_path / "store"))),
             "state": {"url": "${file:/run/secrets/customs/state}"},
         }
-        cluster.install("full", values(services | routes(upstream, "echo"), passwordsSecret="passwords"))
+        cluster.install("full", values(services | routes(upstream.url, "echo"), passwordsSecret="passwords"))
         pods = pods_of(cluster, "full", 4, tmp_path)
         processes = {name: stack.enter_context(pod.running()) for name, pod in pods.items()}
         gateways = [pods["gateway-0"], pods["gateway-1"]]
@@ -265,7 +269,7 @@ def test_replicas_serve_reload_in_place_and_drain(cluster, keys, upstream, call,
         assert "checkpoint" not in gateways[0].exec("ls", "/run/secrets/keys")
         gateways[0].exec("customs", "doctor")
 
-        cluster.install("full", values(services | routes(upstream, "*"), passwordsSecret="passwords"))
+        cluster.install("full", values(services | routes(upstream.url, "*"), passwordsSecret="passwords"))
         sets = cluster.named("full", "statefulsets", "/apis/apps/v1").values()
         assert {each["metadata"]["generation"] for each in sets} == {1}
         for pod in pods.values():
