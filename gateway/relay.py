@@ -20,7 +20,7 @@ from gateway.exchange import arguments, authorization, version
 from gateway.exchange.answers import Answer, gentle_status, refused
 from gateway.exchange.received import receive
 from gateway.exchange.release import Release, release, unusable
-from gateway.exchange.values import Authorized, Caller, Cleared, Request
+from gateway.exchange.values import Authorized, Caller, Cleared, Opened, Request
 from gateway.identity.secret import Secret
 from gateway.identity.verifier import Token
 from gateway.inspection import handles
@@ -179,7 +179,9 @@ class Relay:
             tool = await self._find_tool(call, refresh=True)
             if fault := arguments.header_fault(request, tool):
                 raise replace(fault)
-        cleared = await self._run(len(request.message.raw), arguments.clear, call, tool, self._deep)
+        raw = request.message.raw
+        restores_deeply = self._deep is not None and b"CUSTOMS-" in raw
+        cleared = await self._run(len(raw), arguments.clear, call, tool, self._deep, deep=restores_deeply)
         server = self._in_force.servers[route.name]
         credential = await server.credential(caller.token)
         record.secrets.append(credential.secret)
@@ -247,8 +249,8 @@ class Relay:
             self._record.closed = False
             raise unavailable("gateway.worker", "the worker that serves this call is away", 1) from None
 
-    def _run(self, size: int, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
-        return threads.run(self._client.hold.person, size, work, *arguments)
+    def _run(self, size: int, work: Callable[..., T], *arguments: Any, deep: bool = False) -> Awaitable[T]:
+        return threads.run(self._client.hold.person, size, work, *arguments, deep=deep)
 
     async def _read_request(self, token: Token | Refusal) -> Request:
         client, limits = self._client, self._in_force.snapshot.limits
@@ -268,11 +270,8 @@ class Relay:
         route, message, principal = self._route, request.message, caller.token.principal
         opened = authorization.open_handles(route, request, caller)
         self._tool = opened.tool
-        if route.shadow:
-            self._record.shadow = authorization.try_shadow(route.shadow, principal, message, opened.tool)
-        call = authorization.authorize(route, request, caller, opened, self._registry.control.get)
+        call = self._decide(request, caller, opened)
         self._record.note_grant(call.permit)
-        self._record.shadow = self._record.shadow or call.permit.observed
         if call.permit.rate_limits and message.target:
             await self._registry.rates.admit(
                 call.permit.rate_limits, principal, opened.tool or message.target
@@ -281,6 +280,16 @@ class Relay:
             route.may_link or self._in_force.snapshot.holds.is_contained(principal)
         ):
             await links.note_greeting(self._registry.shared, principal, message)
+        return call
+
+    def _decide(self, request: Request, caller: Caller, opened: Opened) -> Authorized:
+        """Authorizes the call, and notes what a candidate policy or an observed one would have said."""
+        route, record, principal = self._route, self._record, caller.token.principal
+        record.shadow = None
+        if route.shadow:
+            record.shadow = authorization.try_shadow(route.shadow, principal, request.message, opened.tool)
+        call = authorization.authorize(route, request, caller, opened, self._registry.control.get)
+        record.shadow = record.shadow or call.permit.observed
         return call
 
     async def _connect(self, request: Request, caller: Caller) -> Answer:
@@ -396,7 +405,7 @@ class Relay:
                 if message.outdates_tools:
                     catalogue.list_for(scope).stale = True
             work = (release, cleared, frame, received, served, secret, deep)
-            return await threads.run(self._client.hold.person, size, *work, deep=deep is not None)
+            return await self._run(size, *work, deep=deep is not None)
         except UpstreamFault as fault:
             return unusable(cleared, frame, fault, secret)
 
@@ -418,7 +427,7 @@ class Relay:
         elif generation == self._generation:
             return self._cleared
         caller = authorization.identify(self._route, token)
-        call = authorization.authorize(self._route, call.request, caller, call.opened, registry.control.get)
+        call = self._decide(call.request, caller, call.opened)
         self._cleared, self._generation = structs.replace(self._cleared, call=call), generation
         return self._cleared
 

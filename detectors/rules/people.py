@@ -11,6 +11,8 @@ THRESHOLD: Final = 1.0  # stricter than the deep tier's, since these findings ar
 
 # Backwards from a run's second word, over any particles, to the start of its first.
 _FIRST_WORD = re.compile(rb" (?:[a-z]{1,3} ){0,2}\.?(?:(?![nrt]\\)[A-Za-z\x80-\xff]|['-](?=[a-z]*+[A-Z]))++")
+# What a form or a schema suggests. Masked, it would come back as the person's answer.
+_DEFAULT = (b'"default":"', b'"default": "')
 
 
 def _report_run(scan: Scan, start: int) -> int | None:
@@ -20,6 +22,8 @@ def _report_run(scan: Scan, start: int) -> int | None:
         return scan.claimed  # its field has given it away
     if not (run := name_model.RUN.match(scan.text, start)):
         return None
+    if scan.before(start, 12).endswith(_DEFAULT):
+        return run.end()
     if scored := name_model.shipped().scores(scan.text, *run.span()):
         scan.spend(20)
         if name := name_model.name_among(scored, THRESHOLD):

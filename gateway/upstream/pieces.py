@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, Final
 
 from gateway.protocol import jsontext, sse
-from gateway.protocol.jsontext import Members, encode, members
+from gateway.protocol.jsontext import Members, encode, get, members, parsed
 from gateway.protocol.messages import QUIET, Frame
 from gateway.refusal import over_limit
 from gateway.upstream.transport import Reply
@@ -18,6 +18,9 @@ from schemas.config.limits import Limits
 # The messages of one reply, the answer last. An empty one stands for a long silence.
 Pieces = AsyncGenerator[Members, None]
 SILENCE: Final[Members] = {}
+
+# Over HTTP, 2026-07-28 gives these errors a status: no such method, a missing capability, another revision.
+_ERROR_STATUSES: Final = {"-32601": 404, "-32021": 400, "-32022": 400}
 
 _closing: set[asyncio.Task[None]] = set()
 
@@ -125,10 +128,11 @@ class _Stream:
         task.add_done_callback(_closing.discard)
 
 
-async def reply_of(pieces: Pieces, headers: Mapping[str, str]) -> Reply:
+async def reply_of(pieces: Pieces, headers: Mapping[str, str], modern: bool) -> Reply:
     """One body if the answer comes first, and otherwise an event stream."""
     first = await anext(pieces, SILENCE)
     if not is_answer(first):
         return _Stream(first, pieces, headers)
     await pieces.aclose()
-    return Whole(200, headers, encode(first))
+    code = str(get(parsed(first["error"]), "code")) if modern and "error" in first else ""
+    return Whole(_ERROR_STATUSES.get(code, 200), headers, encode(first))

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -28,6 +28,11 @@ from tests.support.stack import Stack
 
 KB, MB = 1024, 1024 * 1024
 HERE = Path(__file__).parent / "traffic"
+GREETING = {
+    "protocolVersion": "2025-11-25",
+    "capabilities": {},
+    "clientInfo": {"name": "load", "version": "1"},
+}
 
 
 @dataclass
@@ -43,11 +48,19 @@ class Case:
     settings: dict = field(default_factory=dict)
     kafka: bool = False
     peer: bool = False
+    way: str = ""  # endpoint, stdio, or a server of the other era; the yardstick is then the plain route
 
 
 SIZES = {"1 KB": KB, "32 KB": 32 * KB, "1 MB": MB}
 SECTIONS = {
     "main": [Case(name, size) for name, size in SIZES.items()],
+    "prose": [Case(f"prose, {name}", size, "prose") for name, size in SIZES.items()],
+    "ways": [
+        Case("through an endpoint", way="endpoint"),
+        Case("over stdio", way="stdio"),
+        Case("to a 2025 server", way="legacy"),
+        Case("from a 2025 client", way="modern", legacy=True),
+    ],
     "variants": [
         *(Case(f"sparse, {name}", size, "sparse") for name, size in list(SIZES.items())[1:]),
         *(Case(f"SSE, {name}", size, sse=True) for name, size in SIZES.items()),
@@ -72,7 +85,8 @@ SECTIONS = {
 
 def family(process):
     parent = psutil.Process(process.pid)
-    return [parent, *parent.children(recursive=True)]
+    members = [parent, *parent.children(recursive=True)]
+    return [each for each in members if "canned_child.py" not in " ".join(each.cmdline())]  # it is the server
 
 
 def cpu_seconds(process):
@@ -116,6 +130,14 @@ class Bench:
             f"bot{a}": {"tools": [*tools, *(f"other_{a}_{t}" for t in range(10))]} for a in range(case.agents)
         }
         route = {"upstream": self.upstream_url, "legacy": case.legacy, "agents": agents}
+        if case.way == "stdio":
+            route["upstream"] = {
+                "command": [sys.executable, "-P", str(HERE / "canned_child.py"), str(case.size)]
+            }
+        elif case.way == "endpoint":
+            case.settings["endpoints"] = {"all": {"routes": ["crm"]}}
+        elif case.way:
+            route["upstream"] = self.upstream_url.replace("/mcp", f"/{case.way}")
         if case.kafka:
             from tests.support.kafka import kafka_settings
 
@@ -123,20 +145,26 @@ class Bench:
         return Stack(tempfile.mkdtemp(dir=self.folder), routes={"crm": route}, **case.settings)
 
     async def requests(self, stack, case, port, method=None, **params):
+        door, tool = ("all", "crm_tool_0") if case.way == "endpoint" else ("crm", "tool_0")
         tokens = [
-            stack.token(person=f"person-{n}", agent=f"bot{n % case.agents}") for n in range(case.tokens)
+            stack.token(door, person=f"person-{n}", agent=f"bot{n % case.agents}") for n in range(case.tokens)
         ]
         method, session, made = method or ("tools/list" if case.kind == "tools" else "tools/call"), {}, []
         if case.legacy and port == port_of(stack):
-            opened = await asyncio.to_thread(stack.send, "initialize", token=tokens[0], modern=False)
+            opened = await asyncio.to_thread(
+                stack.send, "initialize", GREETING, token=tokens[0], modern=False
+            )
             session = {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}
         for number in range(max(8, case.tokens)):
-            call = {"name": "tool_0", **params, "arguments": payloads.arguments(case.argument_bytes, number)}
+            call = {"name": tool, **params, "arguments": payloads.arguments(case.argument_bytes, number)}
             options = {"token": tokens[number % case.tokens], "modern": not case.legacy, "headers": session}
             _, _, body, headers, _ = stack.request(method, call if method == "tools/call" else {}, **options)
             made.append(
                 request_bytes(
-                    port, "/crm/mcp", json.dumps(json.loads(body), separators=(",", ":")).encode(), headers
+                    port,
+                    f"/{door}/mcp",
+                    json.dumps(json.loads(body), separators=(",", ":")).encode(),
+                    headers,
                 )
             )
         return made
@@ -155,16 +183,20 @@ class Bench:
             subject = self.program(python_bin() / "python", "fastmcp_proxy.py", port_of(stack))
         else:
             subject = self.started(stack.running("gateway"))
-        if self.options.against:
-            other = await asyncio.to_thread(self.stack, case)
-            yardstick = self.started(other.running("gateway", program=self.options.against))
+        plain = replace(case, way="", settings={}) if case.way else case
+        if self.options.against or case.way:
+            other = await asyncio.to_thread(self.stack, plain)
+            yardstick = self.started(other.running("gateway", program=self.options.against or CUSTOMS))
             relay_port = port_of(other)
         else:
             other, yardstick = stack, self.program(sys.executable, "bare_relay.py", relay_port)
         async with yardstick as relay, subject as gateway:
             sides = [
-                (process, port, await self.requests(owner, case, port), [])
-                for process, port, owner in ((relay, relay_port, other), (gateway, port_of(stack), stack))
+                (process, port, await self.requests(owner, its, port), [])
+                for process, port, owner, its in (
+                    (relay, relay_port, other, plain),
+                    (gateway, port_of(stack), stack, case),
+                )
             ]
             for _, port, requests, _ in sides:
                 await load(port, requests, 1, 0)
@@ -178,6 +210,26 @@ class Bench:
         ratios = [mine / theirs for mine, theirs in zip(ours, bare, strict=True)]
         medians = " | ".join(f"{statistics.median(costs):,.0f}" for costs in (bare, ours))
         print(f"| {case.name} | {medians} | {spread(ratios)} |", flush=True)
+
+    async def listing(self):
+        self.upstream.set([payloads.result("tools", 50, 0)], lists=True)
+        route = {"upstream": self.upstream_url, "agents": {"bot0": {"tools": ["*"]}}}
+        routes, case = {f"server{n}": route for n in range(20)}, Case("listing", kind="tools", way="endpoint")
+        stack = Stack(
+            tempfile.mkdtemp(dir=self.folder), routes=routes, endpoints={"all": {"routes": [*routes]}}
+        )
+        async with self.started(stack.running("gateway")) as process:
+            listed = await asyncio.to_thread(
+                stack.send, "tools/list", route="all", token=stack.token("all", agent="bot0")
+            )
+            assert len(listed.result["tools"]) == 1000
+            requests, costs = await self.requests(stack, case, port_of(stack)), []
+            await load(port_of(stack), requests, 1, 1)
+            for _ in range(self.options.rounds):
+                before = cpu_seconds(process)
+                calls = len(await load(port_of(stack), requests, 1, self.options.seconds))
+                costs.append((cpu_seconds(process) - before) / calls * 1e3)
+        print(f"A warm list of 20 servers and 1,000 tools: {spread(costs, 1)} ms of CPU")
 
     async def latency(self):
         case = Case("latency")
@@ -255,7 +307,7 @@ async def main(options):
             for case in cases:
                 if not options.only or section in options.only or case.name in options.only:
                     await bench.compare(case)
-        for section in (bench.latency, bench.memory, bench.startup):
+        for section in (bench.listing, bench.latency, bench.memory, bench.startup):
             if not options.only or section.__name__ in options.only:
                 await section()
 
@@ -263,7 +315,7 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "only", nargs="*", help=f"{', '.join(SECTIONS)}, latency, memory, startup, or a case's name"
+        "only", nargs="*", help=f"{', '.join(SECTIONS)}, listing, latency, memory, startup, or a case's name"
     )
     parser.add_argument("--against", help="another installation's `customs`, to take the relay's place")
     parser.add_argument("--rounds", type=int, default=5)

@@ -163,7 +163,23 @@ def test_the_conformance_suite_loses_nothing_through_the_gateway(stack, tmp_path
 
 
 ERAS = {"modern": "2026-07-28", "legacy": "2025-11-25"}
-LOST_IN_TRANSLATION = {"modern": {}, "legacy": {}}
+# By the caller's era and the server's: the scenarios or checks that are lost, and why.
+NOT_RESUMABLE = {
+    "server-sse-polling": "streams that the gateway makes have no event ids, so they cannot be resumed",
+    "server-sse-streams-functional": "a reply that comes alone is sent as JSON, so there is no stream to try",
+}
+LOST_IN_TRANSLATION = {
+    ("modern", "legacy"): {
+        "server-input-required-result": "the server's tools for these fail in a 2025 session",
+        "sep-2575-server-sends-": "the server declares no listChanged to a 2025 client",
+    },
+    ("legacy", "modern"): NOT_RESUMABLE
+    | dict.fromkeys(
+        ("server-elicitation", "tools-call-elicitation", "tools-call-sampling"),
+        "the server's tools for these send requests of their own, which it cannot do in 2026-07-28",
+    ),
+    ("legacy", "stdio"): NOT_RESUMABLE,
+}
 
 
 @pytest.fixture(scope="module")
@@ -215,11 +231,11 @@ def test_the_conformance_suite_loses_only_what_cannot_be_translated(stack, trans
         for name, checks in direct.items()
         if successes(through.get(name, [])) < successes(checks)
     }
-    excused = tuple(LOST_IN_TRANSLATION.get(route, ()))
+    excused = LOST_IN_TRANSLATION.get((era, route), {})
     unexcused = {
         name: [c.get("errorMessage") for c in checks or ()]
         for name, checks in lost.items()
-        if not name[0].startswith(excused)
+        if not any(reason in " ".join(name) for reason in excused)
     }
     assert not unexcused, "\n".join(f"{name} {str(why)[:170]}" for name, why in unexcused.items())
 

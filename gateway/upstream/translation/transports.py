@@ -7,6 +7,7 @@ from contextlib import aclosing
 from functools import partial
 
 import orjson
+from cachetools import LRUCache
 from msgspec import structs
 
 from gateway.protocol import mirrors
@@ -38,7 +39,7 @@ from gateway.upstream.translation.sessions import (
     translatable,
 )
 from gateway.upstream.translation.to_legacy import ToLegacy
-from gateway.upstream.translation.to_modern import Ask, ToModern
+from gateway.upstream.translation.to_modern import MAX_SESSIONS, Ask, ToModern
 from gateway.upstream.transport import SESSION, VERSION, Outgoing, Reply
 from schemas.config.routes import Program
 
@@ -78,6 +79,24 @@ class _Translator:
     def __init__(self, idle_seconds: float, worker: int) -> None:
         self._conversations = Conversations(idle_seconds)
         self._to_modern, self._to_legacy = ToModern(), ToLegacy(worker)
+        self._ended = LRUCache[str, bool](MAX_SESSIONS)
+
+    def _read(self, outgoing: Outgoing) -> tuple[Members, Session]:
+        """The message, and what is known of its caller."""
+        message = members(outgoing.body or None)
+        if outgoing.modern:
+            meta = members(members(message.get("params")).get("_meta"))
+            return message, Session(capabilities=translatable(parsed(meta.get(CAPABILITIES_KEY))))
+        if outgoing.method == "initialize":
+            return message, session_of(outgoing.headers.get(SESSION, "")) or Session.begun_by(
+                parsed(message.get("params"))
+            )
+        session = session_of(outgoing.headers.get(SESSION, "")) or Session()
+        if session.nonce in self._ended:
+            raise Refusal("session.ended", "this session has ended; initialize again", status=404)
+        if outgoing.method == END_SESSION and session.nonce:
+            self._ended[session.nonce] = True
+        return message, session
 
     async def _serve(
         self, message: Members, outgoing: Outgoing, session: Session, peer: Conversation | Ask
@@ -99,7 +118,7 @@ class _Translator:
             replies = peer.messages(
                 peer.listen(outgoing) if outgoing.method == STREAM else peer.ask(message, outgoing)
             )
-        return await reply_of(replies, headers)
+        return await reply_of(replies, headers, outgoing.modern)
 
     def _take(self, message: Members, outgoing: Outgoing, key: Hashable) -> Reply:
         """Takes what needs no reply, and starts no server for it. The relay itself acts on a cancellation."""
@@ -129,19 +148,6 @@ def _method_of(request: Members) -> str:
     return str(parsed(request["method"]))
 
 
-def _read(outgoing: Outgoing) -> tuple[Members, Session]:
-    """The message, and what is known of its caller."""
-    message = members(outgoing.body or None)
-    if outgoing.modern:
-        meta = members(members(message.get("params")).get("_meta"))
-        return message, Session(capabilities=translatable(parsed(meta.get(CAPABILITIES_KEY))))
-    if session := session_of(outgoing.headers.get(SESSION, "")):
-        return message, session
-    return message, Session.begun_by(
-        parsed(message.get("params"))
-    ) if outgoing.method == "initialize" else Session()
-
-
 def _needs_reply(message: Members, outgoing: Outgoing) -> bool:
     return outgoing.method == STREAM or ("id" in message and "method" in message)
 
@@ -155,7 +161,7 @@ class StdioTransport(_Translator):
         self._bears_discovery = True
 
     async def send(self, outgoing: Outgoing) -> Reply:
-        message, session = _read(outgoing)
+        message, session = self._read(outgoing)
         key = "" if self._program.shared else (outgoing.hold.person, *outgoing.credential.env.values())
         if not self._program.roots:
             session = session._replace(
@@ -299,7 +305,7 @@ class NegotiatingTransport(_Translator):
             return {}
 
     async def _translate(self, outgoing: Outgoing) -> Reply:
-        message, session = _read(outgoing)
+        message, session = self._read(outgoing)
         key = (
             outgoing.hold.person,
             outgoing.who.get("agent"),

@@ -66,6 +66,12 @@ def result(kind, size, seed):
             return _text(_fill(size, lambda: _order(rng)))
         case "sparse":
             return _text(_fill(size, lambda: _order(rng, note=700)))
+        case "prose":
+            paragraphs = (
+                f"{_prose(rng, 150)} Write to user{rng.randrange(10**6)}@example.com. {_prose(rng, 205)}"
+                for _ in range(size // 1500 + 1)
+            )
+            return {"content": [{"type": "text", "text": " ".join(paragraphs)[:size]}]}
         case "foreign":
             return _text(_fill(size, lambda: _order(rng, FOREIGN)), ensure_ascii=False)
         case "nested":

@@ -11,6 +11,11 @@ _ID = re.compile(rb'"id": ?("[^"]*"|\d+)')
 _CACHED = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 _OWN_ANSWERS = {
     b"tools/list": {"tools": [{"name": "tool_0", "inputSchema": {"type": "object"}}], **_CACHED},
+    b'"initialize"': {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {"tools": {}},
+        "serverInfo": {"name": "canned", "version": "1"},
+    },
     b"server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **_CACHED},
 }
 
@@ -44,12 +49,16 @@ class CannedUpstream:
     async def serve(self, reader, writer):
         try:
             while True:
-                writer.write(self._answer(*await read_message(reader)))
+                writer.write(self.answer(*await read_message(reader)))
         except (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             writer.close()
 
-    def _answer(self, head, body):
+    def answer(self, head, body):
         start = body[:200]
+        if head.startswith(b"POST /legacy" if b"2026-07-28" in head else b"POST /modern"):
+            return b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n"  # a server of the other era
+        if not _ID.search(body):
+            return b"HTTP/1.1 %b\r\nContent-Length: 0\r\n\r\n" % (b"202 Accepted" if body else b"405 No")
         if b"subscriptions/listen" in start:
             return b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
         own = next((result for method, result in _OWN_ANSWERS.items() if method in start), None)
