@@ -127,7 +127,8 @@ class Registry:
                 if route.connects
                 else partial(Credentials, route, signer, self.clock)
             )
-            credentials = keep(f"credentials {name}", (*identity, signer and signer.key_set), source)
+            issuing = (*identity, route.tls, signer and signer.key_set)
+            credentials = keep(f"credentials {name}", issuing, source) if route.credential else source()
             servers[name] = Server(route, transport, credentials, config.limits)
             sightings = keep(f"sightings {name}", identity, partial(Sightings, self.clock))
             catalogues[name] = Catalogue(

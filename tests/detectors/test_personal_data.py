@@ -246,6 +246,11 @@ def test_a_name_with_markup_or_a_line_break_is_found_whole(found, name):
     assert [cls for cls, _ in found(json.dumps({"name": name, "email": None}))] == ["person"]
 
 
+def test_a_forms_default_is_left_for_the_person_to_see(scanner):
+    assert [f.rule for f in scanner.scan_json(b'{"note": "John Doe"}', "result")] == [PERSON_IN_PROSE]
+    assert not scanner.scan_json(b'{"default": "John Doe"}', "result")
+
+
 def test_only_a_name_that_no_field_gives_away_is_prose(scanner):
     text = 'Ask Maria Gonzalez. {"full_name": "Dr. Maria Gonzalez", "customer": "Maria Gonzalez"}'
     assert [f.rule for f in scanner.scan_text(text, "arguments")] == [

@@ -49,6 +49,17 @@ def test_an_open_stream_masks_a_class_that_a_reload_adds(stack, upstream):
     assert released["record"]["policy_version"] == stack.events("policy")[-1]["record"]["policy_version"]
 
 
+def test_an_open_stream_is_observed_only_while_its_route_is(stack, upstream):
+    events, route = subscription(upstream), stack.settings["routes"]["crm"]
+    with connect(*stack.request("subscriptions/listen", LISTEN)) as stream:
+        for observe in (True, False):
+            reload(stack, routes={"crm": route | {"observe": observe}})
+            events.put(event("notifications/message", data="ana@corp.example"))
+            assert ("ana@" in next_message(stream)["params"]["data"]) == observe
+    observed, enforced = (each["record"] for each in stack.events("message"))
+    assert observed["shadow_decision"] == "redact" and not enforced.get("shadow_decision")
+
+
 def test_a_silent_stream_ends_when_its_issuer_is_removed(stack, upstream):
     subscription(upstream)
     with connect(*stack.request("subscriptions/listen", LISTEN)) as stream:
