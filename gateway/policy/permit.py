@@ -1,5 +1,6 @@
 """The terms on which one call may go ahead, and the checks of them."""
 
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -48,7 +49,11 @@ class Permit:
 
     def approval(self, arguments: Any) -> tuple[Approval, str] | None:
         """The approval that these arguments need, and its key. A group's outranks the person's."""
-        needed = [(it, key) for key, it, when in self.approvals if not when or when.is_valid(arguments or {})]
+        needed = [
+            (it, key)
+            for key, it, when in self.approvals
+            if not when or when.is_valid(arguments or {}) or _respelt(_objects(arguments), _names_in(it.when))
+        ]
         return max(needed, key=lambda each: bool(each[0].groups), default=None)
 
     def unmet(self, principal: Principal) -> Refusal | None:
@@ -73,11 +78,42 @@ class Permit:
             return
         for name, path in grant.equals_claim.items():
             claim, argument = get(principal.claims, *path), get(arguments, name)
-            if claim is None or type(argument) is not type(claim) or argument != claim:
+            if (
+                claim is None
+                or type(argument) is not type(claim)
+                or argument != claim
+                or _respelt([arguments], {name})
+            ):
                 reason = f"the argument {name} must equal the caller's {'.'.join(path)} claim"
                 raise Refusal("arguments.claim", reason, for_model=True, key=f"{key}.equals_claim.{name}")
         if grant.arguments_schema:
+            if isinstance(arguments, dict) and _respelt(
+                [arguments], {*grant.arguments_schema.get("properties", ())}
+            ):
+                reason = f"an argument's name is in the wrong letter case ({key}.arguments_schema)"
+                raise Refusal("arguments.schema", reason, for_model=True, key=f"{key}.arguments_schema")
             for error in self._schema.iter_errors({} if arguments is None else arguments):
                 place = ".".join(map(str, ["arguments", *error.instance_path]))
                 reason = f"{place}: {error.message} ({key}.arguments_schema)"
                 raise Refusal("arguments.schema", reason, for_model=True, key=f"{key}.arguments_schema")
+
+
+def _respelt(objects: Iterable[dict[str, Any]], names: Set[str]) -> bool:
+    """Whether a key is one of the names in other letter case. Some servers would read it as that name."""
+    folded = {name.casefold() for name in names}
+    return any(key not in names and key.casefold() in folded for each in objects for key in each)
+
+
+def _names_in(schema: Any) -> set[str]:
+    lists = (each.get(keyword) for each in _objects(schema) for keyword in ("properties", "required"))
+    return {
+        name for names in lists if isinstance(names, dict | list) for name in names if isinstance(name, str)
+    }
+
+
+def _objects(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if isinstance(inner, dict | list):
+            yield from _objects(inner)

@@ -109,6 +109,8 @@ def test_membership_decides_calls_and_lists_and_gives_no_challenge(stack, upstre
         ("bounded", {"limit": 10}, {"limit": 11}),
         ("own", {"user": "person-1"}, {"user": "person-2"}),
         ("own", {"user": "person-1"}, None),
+        ("own", {"user": "person-1"}, {"user": "person-1", "User": "person-2"}),
+        ("bounded", {"limit": 10}, {"limit": 10, "LIMIT": 11}),
     ],
 )
 def test_argument_rules(stack, upstream, name, good, bad):
