@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -25,6 +25,7 @@ from gateway.identity.secret import Secret
 from gateway.identity.verifier import Token
 from gateway.inspection import handles
 from gateway.inspection.inspector import DeepScan
+from gateway.policy.rates import Allowance
 from gateway.policy.snapshot import ServedRoute
 from gateway.protocol import messages, sse
 from gateway.protocol.messages import END_SESSION, EVENT_STREAM, JSON, QUIET, RESPONSE, STREAM, Frame, Message
@@ -88,6 +89,7 @@ class Relay:
         self._tool = ""
         self._caller: Caller | None = None
         self._rounds = 0  # that its client has waited for a person
+        self._counted: Sequence[Allowance] = ()  # the rate limits that it has counted against
         self.call: Authorized | None = None
         self.ending: Refusal | None = None  # what the caller is to get in place of the server's next message
         self._cleared: Cleared | None = None
@@ -273,7 +275,7 @@ class Relay:
         call = self._decide(request, caller, opened)
         self._record.note_grant(call.permit)
         if call.permit.rate_limits and message.target:
-            await self._registry.rates.admit(
+            self._counted = await self._registry.rates.admit(
                 call.permit.rate_limits, principal, opened.tool or message.target
             )
         if message.method == "initialize" and (
@@ -302,6 +304,8 @@ class Relay:
         return stand_by.connected(self._message, self._modern)
 
     async def _link(self, link: links.Link, caller: Caller) -> Answer:
+        if not self._record.forwarded:
+            await self._registry.rates.refund(self._counted)
         asked, principal = (link, self._message, self._modern), caller.token.principal
         answer = stand_by.answer(*asked, caller)
         return answer or await links.answer(*asked, self._rounds, principal, self._registry.shared)

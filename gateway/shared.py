@@ -61,8 +61,10 @@ class Shared:
         self._looked = self._swept = -math.inf
         self._used = False
 
-    async def get(self, key: str, kind: type[T]) -> T | None:
-        return self._open(key, await self.state.get(key), kind)
+    async def get(self, key: str, kind: type[T], unreadable: T | None = None) -> T | None:
+        """`unreadable` stands for a record that cannot be opened, where its absence would allow more."""
+        record = self._open(key, stored := await self.state.get(key), kind)
+        return unreadable if stored and record is None else record
 
     async def get_all(self, keys: Sequence[str], kind: type[T]) -> dict[str, T]:
         return self._open_all(await self.state.get_all(keys), kind)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 from gateway import threads
 from gateway.approvals import destinations
 from gateway.approvals.destinations import MAX_VALUES, Destination
+from gateway.approvals.holds import Risk
 from gateway.approvals.memory import Mark
 from gateway.audit.call import CallRecord
 from gateway.exchange.results import Verdict
@@ -49,14 +50,17 @@ class ContainedCall:
         method = "tools/call" if self._tool else message.method
         self._labels = call.route.policy.labels(method, self._tool or message.target)
 
-    async def danger(self, arguments: Any) -> Danger | None:
-        """Why this tool call must wait for the person, or None."""
+    async def risk(self, arguments: Any) -> Risk | None:
+        """What would make this tool call wait if the agent were marked, or None."""
         if "outbound" not in self._labels and "destructive" not in self._labels:
             return None
         schema = self._cleared.definition and self._cleared.definition.value.get("inputSchema")
         judging = (self._holds.risk, self._route.policy, self._tool, arguments, schema)
-        risk = await self._run(len(self._cleared.body), *judging)
-        if not risk or not (mark := await self._memory.mark_of(self._principal)):
+        return await self._run(len(self._cleared.body), *judging)
+
+    async def danger(self, risk: Risk) -> Danger | None:
+        """Why the call must wait for the person, or None."""
+        if not (mark := await self._memory.mark_of(self._principal)):
             return None
         unknown = await self._memory.unknown(self._holds, self._principal, risk.unlisted)
         why = f"its agent has read untrusted content from {mark.source}, and {risk.why}"

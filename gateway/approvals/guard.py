@@ -1,6 +1,7 @@
 """Holds a call until a person approves it. The relay asks before it forwards, and before each release."""
 
 import json
+import math
 import secrets
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
@@ -19,6 +20,7 @@ from gateway.exchange.results import Verdict
 from gateway.exchange.values import Cleared
 from gateway.protocol import jsontext
 from gateway.refusal import Refusal
+from gateway.shared import digest
 from schemas.config.policy import Approval
 
 if TYPE_CHECKING:
@@ -50,8 +52,11 @@ class Guard:
     async def before_release(self, released: Release) -> None:
         """Whatever this stores is on every replica before the agent gets the message."""
         verdicts = [each for each in released.verdicts if isinstance(each, Verdict) and each.has_content]
-        if self._spent and any(each.outcome == "input_required" for each in verdicts):
-            await self._in_force.requests.keep_for_next_round(self._spent)
+        if self._spent and verdicts and verdicts[-1].outcome == "input_required":
+            state = jsontext.get(
+                jsontext.parse_tolerantly(verdicts[-1].inspection.wire), "result", "requestState"
+            )
+            await self._in_force.requests.keep_for_next_round(self._spent, digest(state))
         if self._contained:
             await self._contained.note_release(verdicts, released.refusal, self._record)
 
@@ -59,12 +64,18 @@ class Guard:
         body, permit = self._cleared.body, self._cleared.call.permit
         params = self._message.params if body is self._message.raw else orjson.loads(body)["params"]
         arguments = params.get("arguments")  # as the server would get them, with stand-ins restored
-        danger = await self._contained.danger(arguments) if self._contained else None
+        risk = await self._contained.risk(arguments) if self._contained else None
+        danger = await self._contained.danger(risk) if self._contained and risk else None
         if asked := permit.approval(arguments) if permit.approvals else None:
             why = f"the policy says so ({asked[1]})" + (f"; and {danger.why}" if danger else "")
             await self._hold(asked[0], why, danger)
         elif danger:
             await self._hold(Approval(), danger.why, danger)
+        elif (
+            risk and len(body) <= MAX_HELD_BYTES and await self._in_force.requests.all(self._principal.person)
+        ):
+            # It may have been held before its destination was known, or its mark ended. A decision stands.
+            await self._claim(self._new_request(Approval(), "", None), must_wait=False)
         if self._contained:
             await self._contained.note_sending(arguments)
 
@@ -75,16 +86,7 @@ class Guard:
             reason = f"the call needs approval, and a person can be shown at most {MAX_HELD_BYTES} bytes"
             raise Refusal("limit.approval_bytes", reason, for_model=True, withheld=withheld)
         new = self._new_request(asked, why, danger)
-        request = await requests.claim(new, links.is_later_round(self._message))
-        self._record.note(approval=request.id)
-        if request.status == "denied":
-            reason = f"a person denied this call{request.reason and ': '}{request.reason}. Do not repeat it"
-            raise Refusal("approval.denied", reason, for_model=True, advice_on="", withheld=withheld)
-        if request.status != "waiting":
-            self._spent = request
-            self._record.note(
-                approved_by=request.by, rule="approval.granted", reason=f"approved by {request.by}"
-            )
+        if not (request := await self._claim(new, must_wait=True)):
             return
         if request is new or not await requests.details(request):
             details = await threads.run(
@@ -105,11 +107,25 @@ class Guard:
             withheld=withheld,
         )
 
+    async def _claim(self, new: Request, must_wait: bool) -> Request | None:
+        """The request, if it waits. Spends an approval, and raises for a denial."""
+        message, withheld = self._message, self._cleared.inspection
+        this_round = digest(message.params.get("requestState")) if links.is_later_round(message) else None
+        if not (request := await self._in_force.requests.claim(new, this_round, must_wait)):
+            return None
+        self._record.note(approval=request.id)
+        if request.status == "denied":
+            reason = f"a person denied this call{request.reason and ': '}{request.reason}. Do not repeat it"
+            raise Refusal("approval.denied", reason, for_model=True, advice_on="", withheld=withheld)
+        if request.status == "waiting":
+            return request
+        self._spent = request
+        self._record.note(approved_by=request.by, rule="approval.granted", reason=f"approved by {request.by}")
+        return None
+
     def _new_request(self, asked: Approval, why: str, danger: Danger | None) -> Request:
         principal, route, tool = self._principal, self._cleared.call.route, self._message.target
-        arguments = json.loads(self._cleared.body)["params"].get(
-            "arguments"
-        )  # this parser keeps large integers
+        arguments = json.loads(self._cleared.body, parse_float=_exact)["params"].get("arguments")
         terms = [
             principal.agent,
             route.name,
@@ -155,3 +171,9 @@ class Guard:
         found += self._cleared.echoes.find(raw) if self._cleared.echoes else ()
         text = splice(raw, [(it, marker(it.cls)) for it in found if it.cls == "secret" and not it.sample])
         return text.decode(errors="replace")
+
+
+def _exact(number: str) -> tuple[float, str, str]:
+    """Stands for a fraction with all of its digits, and for nothing else, since JSON has no NaN."""
+    digits, _, exponent = number.lower().partition("e")
+    return math.nan, digits.rstrip("0") if "." in digits else digits, exponent

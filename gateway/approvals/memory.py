@@ -62,8 +62,11 @@ class Memory:
         self._marks[key] = mark
 
     async def mark_of(self, principal: Principal) -> Mark | None:
-        own = self._marks.get(key := self._key(principal))
-        return own if own and own.until > self._shared.clock.time() else await self._shared.get(key, Mark)
+        own, now = self._marks.get(key := self._key(principal)), self._shared.clock.time()
+        if own and own.until > now:
+            return own
+        # During a rotation, another replica may seal with a key that this one lacks.
+        return await self._shared.get(key, Mark, unreadable=Mark("an unknown source", "", now, now))
 
     def seems_marked(self, principal: Principal) -> bool:
         """Makes no query, and so may miss a mark that another process made in the last two seconds."""

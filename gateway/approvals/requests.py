@@ -1,5 +1,6 @@
 """Requests for approval. All of one person's are one record, so each change to them is atomic."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Final, Literal
 
@@ -17,6 +18,7 @@ MAX_WAITING: Final = 20  # for each person
 MAX_DENIED: Final = 200  # past this, the oldest denial is forgotten
 MAX_ALLOWED: Final = 1000  # destinations, for each person
 RECORDING_SECONDS: Final = 30  # for which a decision that is being recorded keeps others out
+POLL_SECONDS: Final = 0.1
 
 # `continuing`: it ran, and the server asked for input before it acted.
 Status = Literal["waiting", "approved", "continuing", "denied"]
@@ -42,6 +44,7 @@ class Request(Struct, frozen=True):
     by: str = ""
     reason: str = ""
     recording_until: float = 0
+    next_round: str = ""  # while it is continuing: a digest of the state that the server gave
 
 
 class Unknown(Struct, frozen=True):
@@ -81,22 +84,27 @@ class Requests:
     async def details(self, request: Request) -> Details | None:
         return await self._shared.get(key_of("arguments", request.person, request.digest), Details)
 
-    async def claim(self, new: Request, is_later_round: bool) -> Request:
-        """The request that stands for this call, which is `new` if there was none.
+    async def claim(self, new: Request, this_round: str | None, must_wait: bool) -> Request | None:
+        """The request that stands for this call, which is `new` if there was none and it must wait.
 
         One that is approved is spent as it is returned, so that only one of any racing calls gets it.
+        One that waits for a call that no longer must is withdrawn, or approving it would run the call again.
         """
-        found = new
+        found: Request | None = None
 
         def claimed(held: list[Request]) -> list[Request]:
             nonlocal found
             others = [each for each in held if each.digest != new.digest]
-            found = next((each for each in held if each.digest == new.digest), new)
-            found = new if found.status == "continuing" and not is_later_round else found
-            if found.status in ("approved", "continuing"):
+            found = next((each for each in held if each.digest == new.digest), None)
+            if found and found.status == "continuing" and found.next_round != this_round:
+                found = None
+            if found and found.status == "waiting" and not must_wait:
+                found = None
+            if found:
+                return others if found.status in ("approved", "continuing") else held
+            if not must_wait:
                 return others
-            if found is not new:
-                return held
+            found = new
             if sum(each.status == "waiting" for each in held) >= MAX_WAITING:
                 reason = f"{MAX_WAITING} of this person's calls wait for approval already; they decide first"
                 raise Refusal("limit.approvals", reason, for_model=True, advice_on="")
@@ -110,21 +118,29 @@ class Requests:
         seconds = request.expires - self._shared.clock.time()
         await self._shared.put(key_of("arguments", request.person, request.digest), details, seconds)
 
-    async def keep_for_next_round(self, spent: Request) -> None:
-        again = structs.replace(spent, status="continuing")
+    async def keep_for_next_round(self, spent: Request, next_round: str) -> None:
+        again = structs.replace(spent, status="continuing", next_round=next_round)
         await self._change(
             spent.person, lambda held: [*(it for it in held if it.digest != spent.digest), again]
         )
 
-    async def decide(self, request: Request, approve: bool, by: str, reason: str = "") -> None:
-        """Records the decision, and then makes it. `reason` must have been masked. Raises `NotWaiting`."""
-        now = self._shared.clock.time()
-        recording = structs.replace(request, recording_until=now + RECORDING_SECONDS)
-        if (
-            request.status != "waiting"
-            or request.recording_until > now
-            or not await self._swap(request, recording)
-        ):
+    async def decide(self, request: Request, approve: bool, by: str, reason: str = "") -> bool:
+        """Records the decision, and then makes it. `reason` must have been masked. Raises `NotWaiting`.
+
+        False if they had made this very decision already, as with a double click.
+        """
+        while request.status == "waiting":
+            now = self._shared.clock.time()
+            recording = structs.replace(request, recording_until=now + RECORDING_SECONDS)
+            if request.recording_until <= now and await self._swap(request, recording):
+                break
+            await asyncio.sleep(POLL_SECONDS)
+            if not (current := await self.find(request.id, request.person)):
+                raise NotWaiting(f"the request {request.id} has run, or has expired")
+            request = current
+        else:
+            if (request.by, request.status != "denied") == (by, approve):
+                return False
             raise NotWaiting(f"the request {request.id} has been decided already")
         try:
             action, about = "approve_call" if approve else "deny_call", {"call": request.call}
@@ -136,6 +152,7 @@ class Requests:
         decided = structs.replace(request, status="approved" if approve else "denied", by=by, reason=reason)
         if not await self._swap(recording, structs.replace(decided, expires=now + life)):
             raise NotWaiting(f"the request {request.id} has expired")
+        return True
 
     async def allowed(self, person: str) -> dict[str, Allowed]:
         """By fingerprint."""

@@ -32,6 +32,8 @@ HEADERS: Final = {
     "X-Frame-Options": "DENY",
 }
 
+_unfinished: set[asyncio.Task[web.Response]] = set()
+
 
 async def serve(registry: Registry, request: web.BaseRequest, path: list[str]) -> web.Response:
     visit = Visit(request, registry.in_force)
@@ -75,8 +77,15 @@ async def _signed_in(registry: Registry, visit: Visit, path: list[str]) -> web.R
         )
     if method == "POST":
         await _read_form(visit)
+    # A browser drops its request at a second click. A change that has been recorded must still be made.
+    _unfinished.add(task := asyncio.create_task(_page(registry, visit, path)))
+    task.add_done_callback(_unfinished.discard)
+    return await asyncio.shield(task)
+
+
+async def _page(registry: Registry, visit: Visit, path: list[str]) -> web.Response:
     suspension = registry.control.get(("person_suspension", visit.who.person))
-    match method, *path:
+    match visit.request.method, *path:
         case "POST", "sign-out":
             return await sessions.sign_out(visit)
         case _ if suspension and suspension.data["active"]:

@@ -12,6 +12,7 @@ from gateway.pages.visit import Visit, Visitor, redirect
 from infra.http import Problem
 
 MAX_REASON_CHARACTERS: Final = 500
+MAX_FIELDS, MAX_PATH_CHARACTERS = 1000, 500  # past either, the arguments are shown as their JSON
 
 
 class _Number(str):
@@ -44,11 +45,10 @@ async def show(visit: Visit, request_id: str) -> web.Response:
     details = await visit.in_force.requests.details(request) if request.status == "waiting" else None
     if not details:
         return visit.say(*_outcome(request))
-    arguments = json.loads(details.arguments, parse_int=_Number, parse_float=_Number)
     return visit.page(
         "approval",
         request=request,
-        fields=list(_fields(arguments, "")) if arguments else [],
+        fields=_laid_out(details.arguments),
         unknown=details.unknown,
         may_decide=may_decide(visit.who, request),
         may_allow=_may_allow(request),
@@ -68,12 +68,14 @@ async def decide(visit: Visit, request_id: str) -> web.Response:
         visit.in_force.snapshot.inspector.excerpt(visit.form.get("reason", ""), advice=True).split()
     )
     try:
-        await requests.decide(request, decision == "approve", who.person, reason[:MAX_REASON_CHARACTERS])
+        is_new = await requests.decide(
+            request, decision == "approve", who.person, reason[:MAX_REASON_CHARACTERS]
+        )
     except NotWaiting:
         return visit.say("This call has been decided already", "Nothing was changed.", 409)
     if decision == "deny":
         return visit.say("Denied", "The call will not run, and the agent is told why.")
-    if details and _may_allow(request):
+    if is_new and details and _may_allow(request):
         chosen = [
             each for each in details.unknown if each.fingerprint and f"allow-{each.fingerprint}" in visit.form
         ]
@@ -112,6 +114,17 @@ def _outcome(request: Request) -> tuple[str, str]:
     if request.status == "waiting":
         return "This call is not ready", "Reload the page, or have the agent repeat the call."
     return "Denied" if request.status == "denied" else "Approved", f"{request.by} has decided this call."
+
+
+def _laid_out(text: str) -> list[tuple[str, str, bool]]:
+    """Each field repeats its path, so without the limits a call could fill the memory with its page."""
+    arguments = json.loads(text, parse_int=_Number, parse_float=_Number)
+    fields: list[tuple[str, str, bool]] = []
+    for field in _fields(arguments, "") if arguments else ():
+        if len(fields) == MAX_FIELDS or len(field[0]) > MAX_PATH_CHARACTERS:
+            return [("All of them, as JSON", text, True)]
+        fields.append(field)
+    return fields
 
 
 def _fields(value: Any, path: str) -> Iterator[tuple[str, str, bool]]:

@@ -84,9 +84,15 @@ async def agree(visit: Visit, link_id: str) -> web.Response:
         with _blaming_the_provider():
             provider = await oauth.registered(consent.provider, back, consent.scopes, visit.shared)
         state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(48)
-        begun = structs.replace(consent, provider=provider, state=state, verifier=verifier)
-        await visit.shared.put(key, begun, LINK_SECONDS)
-        return redirect(oauth.authorization_url(provider, back, consent.scopes, state, verifier))
+        first = structs.replace(consent, provider=provider, state=state, verifier=verifier)
+        # After a double click, the browser may follow either answer, so both must be the same.
+        _, begun = await visit.shared.update(
+            key, Consent, lambda old: old if old and old.state else first, LINK_SECONDS
+        )
+        assert begun and begun.provider
+        return redirect(
+            oauth.authorization_url(begun.provider, back, begun.scopes, begun.state, begun.verifier)
+        )
     if not consent.is_connected:
         await connections.connect(_connected(invitation, _pasted(visit), None, ()))
     elif connection := await _connection(visit, invitation):

@@ -54,7 +54,7 @@ class Bucket:
 
 
 @dataclass(eq=False)
-class _Allowance:
+class Allowance:
     """One process's part of a bucket: the calls that it has taken out, and not yet spent."""
 
     key: str
@@ -75,10 +75,12 @@ class RateLimiter:
 
     def __init__(self, clock: Clock, shared: Shared | None = None) -> None:
         self._clock, self._shared = clock, shared
-        self._allowances: LRUCache[tuple[object, ...], _Allowance] = LRUCache(MAX_BUCKETS)
-        self._leased: dict[_Allowance, float] = {}  # and when
+        self._allowances: LRUCache[tuple[object, ...], Allowance] = LRUCache(MAX_BUCKETS)
+        self._leased: dict[Allowance, float] = {}  # and when
 
-    async def admit(self, limits: Sequence[tuple[str, RateLimit]], principal: Principal, tool: str) -> None:
+    async def admit(
+        self, limits: Sequence[tuple[str, RateLimit]], principal: Principal, tool: str
+    ) -> list[Allowance]:
         """Takes one call from each allowance, or raises and takes none."""
         tool = tool if len(tool) <= _PLAIN_NAME_CHARACTERS else digest(tool)
         parts = {"person": principal.owner, "agent": principal.agent, "tool": tool}
@@ -86,7 +88,7 @@ class RateLimiter:
         for key, limit in limits:
             name = (key, limit.calls, limit.seconds, *(parts[part] for part in limit.per))
             if name not in self._allowances:
-                self._allowances[name] = _Allowance(f"rate/{digest(*name)}", limit)
+                self._allowances[name] = Allowance(f"rate/{digest(*name)}", limit)
             allowances[self._allowances[name]] = key
         while spent := next((each for each in allowances if not each.calls), None):
             async with spent.leasing:
@@ -96,6 +98,14 @@ class RateLimiter:
                     raise _exceeded(allowances[spent], spent.limit, spent.empty_until - self._clock.time())
         for allowance in allowances:
             allowance.calls -= 1
+        return list(allowances)
+
+    async def refund(self, allowances: Sequence[Allowance]) -> None:
+        """Undoes `admit`, for a call that waits for a person and will be counted when it is repeated."""
+        for allowance in allowances:
+            with suppress(StateUnavailable):
+                await self._draw(allowance, -1)
+            allowance.ask_again = 0
 
     async def give_back(self) -> None:
         """For ever: returns the calls that this process has not used in time, for the others to use."""
@@ -110,7 +120,7 @@ class RateLimiter:
                     with suppress(StateUnavailable):
                         await self._draw(allowance, -unused)
 
-    async def _lease(self, allowance: _Allowance) -> None:
+    async def _lease(self, allowance: Allowance) -> None:
         taken, left = await self._draw(allowance, allowance.next_lease)
         allowance.calls, now, limit = taken, self._clock.time(), allowance.limit
         if not taken:
@@ -119,7 +129,7 @@ class RateLimiter:
         elif self._shared:
             allowance.next_lease, self._leased[allowance] = 2 * taken, now
 
-    async def _draw(self, allowance: _Allowance, wanted: int) -> tuple[int, float]:
+    async def _draw(self, allowance: Allowance, wanted: int) -> tuple[int, float]:
         """Takes up to so many calls from the bucket, or puts them back. Gives how many, and what is left."""
         limit, taken, left = allowance.limit, 0, 0.0
 

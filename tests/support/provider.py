@@ -84,13 +84,13 @@ class Provider:
         if form["grant_type"] == "refresh_token":
             self.refreshes += 1
             grant = self.refresh.pop(form["refresh_token"], None)
-            await asyncio.sleep(self.delay)
         elif grant := self.codes.pop(form["code"], None):
             proof = base64.urlsafe_b64encode(sha256(form["code_verifier"].encode()).digest()).decode()
             assert (grant["code_challenge"], grant["redirect_uri"]) == (
                 proof.rstrip("="),
                 form["redirect_uri"],
             )
+        await asyncio.sleep(self.delay)
         if not grant:
             return web.json_response({"error": "invalid_grant"}, status=400)
         if "nonce" in grant:
