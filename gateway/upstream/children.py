@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gateway.identity.secret import Secret
+from gateway.identity.secret import MIN_SECRET_BYTES, Secret
 from gateway.policy.rates import Bucket
 from gateway.protocol.lines import Lines, LineTooLong
 from gateway.refusal import Refusal, over_limit, upstream_fault
@@ -98,12 +98,16 @@ class Child:
         self._limits, self._secret = outgoing.hold.limits, outgoing.credential.secret
         self._logging = Bucket(LOGGED_LINES, LOGGED_LINES_PER_SECOND)
         self._stopping = asyncio.Event()
+        self._secret_lines: list[str] = []  # of values that span lines, which the log never sees whole
 
     async def start(self, program: Program, outgoing: Outgoing) -> None:
         """Starts the program, once that is on record."""
         nursery, limit = self._nursery, self._limits.children
         if nursery.count >= limit:
             raise over_limit("children", limit, "the count of running stdio servers", 503)
+        given = (*program.command[1:], *program.env.values(), *outgoing.credential.env.values())
+        lines = (line.strip() for value in given if "\n" in value for line in value.splitlines())
+        self._secret_lines = [line for line in lines if len(line) >= MIN_SECRET_BYTES]
         nursery.count += 1
         try:
             path, digest = await asyncio.to_thread(_locate, program)
@@ -186,16 +190,17 @@ class Child:
             transport.close()
 
     def _on_output(self, line: bytes) -> None:
-        if not (messages := taken_apart(line, self._limits)) and len(line) <= MAX_LOGGED_BYTES:
+        # A line of a structured log may well have a `method` or an `error`.
+        messages = [each for each in taken_apart(line, self._limits) if "jsonrpc" in each]
+        if not messages and len(line) <= MAX_LOGGED_BYTES:
             self._log(line)
         for message in messages:
             self._conversation.deliver(message)
 
     def _log(self, line: bytes) -> None:
         if self._nursery.mask and self._logging.take():
-            logger.info(
-                "%s says: %s", self._route, self._nursery.mask(line.decode(errors="replace"), self._secret)
-            )
+            secret = self._secret.including(self._secret_lines)
+            logger.info("%s says: %s", self._route, self._nursery.mask(line.decode(errors="replace"), secret))
 
 
 async def _exit_code(process: subprocess.Popen[bytes], seconds: float) -> int | None:

@@ -244,7 +244,7 @@ class Conversation:
         return inbox.put(message) if inbox else self._unheard.append(message)
 
     def _named(self, own_id: Any) -> Inbox | None:
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError, TypeError, OverflowError):
             return self._requests.get(int(parsed(own_id)))
         return None
 

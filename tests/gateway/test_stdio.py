@@ -18,13 +18,17 @@ from tests.support.stack import Stack, connect
 
 CHILD = Path(__file__).parents[1] / "support/child.py"
 AGENTS = {"bot": {"tools": ["*"], "results": {"pii": "pass", "secret": "pass"}}}
-ENVIRONMENT = os.environ | {"CRM_KEY": "opensesame42", "CUSTOMS_OWN": "ours alone"}
+ENVIRONMENT = os.environ | {
+    "CRM_KEY": "opensesame42",
+    "CRM_FILE": "top-of-key\nend-of-key",
+    "CUSTOMS_OWN": "ours alone",
+}
 
 
 def route(version="2025-11-25", *arguments, **program):
     upstream = {
         "command": [sys.executable, str(CHILD), version, *arguments],
-        "env": {"API_KEY": "${CRM_KEY}", "LEVEL": 3},
+        "env": {"API_KEY": "${CRM_KEY}", "KEY_FILE": "${CRM_FILE}", "LEVEL": 3},
     }
     return {"upstream": upstream | program, "legacy": True, "agents": AGENTS}
 
@@ -61,6 +65,7 @@ def test_a_child_gets_no_shell_and_only_its_own_environment_and_its_start_is_rec
         "PATH",
         "HOME",
         "API_KEY",
+        "KEY_FILE",
         "LEVEL",
     }
     assert (shown["env"]["API_KEY"], shown["env"]["LEVEL"]) == ("[CUSTOMS-REDACTED:secret]", "3")
@@ -144,6 +149,7 @@ def test_what_is_not_json_goes_to_the_log_masked(stack):
     eventually(lambda: "mail [CUSTOMS-REDACTED:email]" in stack.log.read_text())
     log = stack.log.read_text()
     assert "debug: [CUSTOMS-REDACTED:secret]" in log and "opensesame42" not in log and "xxxx" not in log
+    assert "slow disk" in log and "of-key" not in log
 
 
 @pytest.mark.parametrize("name", ["crm", "shared", "rooted"])

@@ -21,6 +21,9 @@ def call(request, name, arguments):
         os._exit(3)
     if name == "chatter":
         print(f"debug: {os.environ['API_KEY']}", "x" * 100_000, sep="\n", flush=True)
+        print(json.dumps({"id": request["id"], "level": "warn", "error": "slow disk"}), flush=True)
+        print('{"jsonrpc": "2.0", "id": 1e999, "result": {}}', flush=True)
+        print(os.environ["KEY_FILE"], file=sys.stderr)
         print("mail ana@corp.example", file=sys.stderr, flush=True)
     if name == "progress":
         send(
