@@ -1,7 +1,7 @@
 """Merges the lists and greetings of an endpoint's routes, and gives each thing the name that it has there."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
 from gateway.inspection.stand_ins import EXPLANATION
@@ -41,8 +41,10 @@ def names_in(listed: Listed, key: str) -> dict[str, list[str]]:
     }
 
 
-def merged(listed: Listed, key: str, routes: Iterable[str], start: int) -> Members:
-    """One page of the endpoint's list."""
+def merged(
+    listed: Listed, key: str, routes: Iterable[str], start: int, contested: Container[str] = ()
+) -> Members:
+    """One page of the endpoint's list. A URI that several could serve is given with its route."""
     field, names, items = _FIELDS[key], names_in(listed, key), []
     omitted = [{"route": route, "reason": reason} for route, reason in listed.failures.items()]
     owners = Counter(name for each in names.values() for name in set(each))
@@ -50,7 +52,7 @@ def merged(listed: Listed, key: str, routes: Iterable[str], start: int) -> Membe
         rivals = [other for other in routes if other.startswith(f"{route}_")]
         for item, name in zip(own_items, names[route], strict=True):
             if field != "name":
-                is_ambiguous = owners[name] > 1 or name.startswith(_QUALIFIED)
+                is_ambiguous = owners[name] > 1 or name in contested or name.startswith(_QUALIFIED)
                 items.append(item | {field: f"{_QUALIFIED}{route}/{name}"} if is_ambiguous else item)
             elif len(full := f"{route}_{name}") > MAX_NAME_CHARACTERS:
                 omitted.append(

@@ -44,6 +44,7 @@ T = TypeVar("T")
 
 RELISTEN_SECONDS, LONGEST_RELISTEN_SECONDS = 0.5, 60.0
 
+_NAME_BYTES = 100  # about, in a resource's URI
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _FOR_ALL = ("logging/setLevel", "notifications/cancelled", "notifications/roots/list_changed")
 _LIST_NOUNS = {"prompts": "prompts", "resources": "resources", "resourceTemplates": "resources"}
@@ -179,10 +180,7 @@ class EndpointRelay(Relay):
         uris, templates = await asyncio.gather(
             *(self._listed(_listing(request, f"resources/{kind}")) for kind in ("list", "templates/list"))
         )
-        unknown = [*uris.failures, *templates.failures]
-        remembered[key] = claims = Claims(
-            lists.names_in(uris, "resources"), lists.names_in(templates, "resourceTemplates"), unknown
-        )
+        remembered[key] = claims = _claims(uris, templates)
         return routes[claims.owner(uri, candidates)], uri
 
     async def _ask(self, request: Request, route: ServedRoute, changes: Mapping[Path, Any] = {}) -> Members:
@@ -238,7 +236,7 @@ class EndpointRelay(Relay):
         }
         return done, dict(sorted(failures.items()))
 
-    async def _listed(self, request: Request) -> Listed:
+    async def _listed(self, request: Request, only: Collection[str] = ()) -> Listed:
         key = LISTS[request.message.method]
 
         async def every_page(route: ServedRoute) -> list[Members]:
@@ -259,7 +257,10 @@ class EndpointRelay(Relay):
                 cursors.append(cursor)
             return items
 
-        return Listed(*await self._gather(self._routes(_LIST_NOUNS.get(key, "tools")), every_page))
+        routes = [
+            each for each in self._routes(_LIST_NOUNS.get(key, "tools")) if not only or each.name in only
+        ]
+        return Listed(*await self._gather(routes, every_page))
 
     async def _list(self, request: Request) -> Answer:
         message, cursor = request.message, str(request.message.params.get("cursor") or 0)
@@ -270,7 +271,15 @@ class EndpointRelay(Relay):
         self._record.delegate()
         listed = await self._listed(request)
         await self._account(request, *listed)
-        return _answer(request, lists.merged(listed, LISTS[message.method], self._route.members, int(cursor)))
+        key, routes = LISTS[message.method], self._route.members
+        contested = await self._contested(listed, request) if key == "resources" else ()
+        return _answer(request, lists.merged(listed, key, routes, int(cursor), contested))
+
+    async def _contested(self, uris: Listed, request: Request) -> Collection[str]:
+        if len(uris.items) < 2 or not any(uris.items.values()):
+            return ()
+        claims = _claims(uris, await self._listed(_listing(request, "resources/templates/list"), uris.items))
+        return await self._run(claims.size * _NAME_BYTES, claims.contested)
 
     async def _greet(self, request: Request) -> Answer:
         self._record.delegate()
@@ -344,6 +353,11 @@ def _answer(request: Request, result: Members) -> Answer:
     return Answer(
         200, encode(pieces.result(request.message.id, result | hints)), {"Content-Type": "application/json"}
     )
+
+
+def _claims(uris: Listed, templates: Listed) -> Claims:
+    unknown = [*uris.failures, *templates.failures]
+    return Claims(lists.names_in(uris, "resources"), lists.names_in(templates, "resourceTemplates"), unknown)
 
 
 def _listing(request: Request, method: str) -> Request:

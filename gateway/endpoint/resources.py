@@ -9,6 +9,7 @@ from schemas.globs import Globs
 
 REMEMBER_SECONDS = 60
 MAX_REMEMBERED_NAMES = 500_000
+MAX_TEMPLATES = 1000  # of one route, that URIs are matched against
 
 _VARIABLE = re.compile(r"\{[^{}]*\}")
 
@@ -30,8 +31,11 @@ class Claims(NamedTuple):
             raise _unclear(f"it could be {absent[0]}'s, which is not available", absent[0])
         scheme = f"{uri.partition(':')[0]}:"
         for claims in (
-            lambda route: uri in self.uris.get(route, ()) or uri in self.templates.get(route, ()),
-            lambda route: uri in Globs.of(_VARIABLE.sub("*", each) for each in self.templates.get(route, ())),
+            lambda route: (
+                uri in self.templates.get(route, ()) and bool(_VARIABLE.search(uri))
+            ),  # a completion
+            # Listing a URI counts no more than a template, or one could take a URI from another's template.
+            lambda route: uri in self.uris.get(route, ()) or uri in self._fitting(route),
             lambda route: any(each.startswith(scheme) for each in self._all(route)),
         ):
             if len(owners := list(filter(claims, candidates))) == 1:
@@ -39,6 +43,19 @@ class Claims(NamedTuple):
             if owners:
                 raise _unclear(f"both {owners[0]} and {owners[1]} could serve it", owners[0])
         raise _unclear("no server here lists it", candidates[0])
+
+    def contested(self) -> set[str]:
+        """The URIs that one route lists and another's template fits."""
+        globs = {route: self._fitting(route) for route, templates in self.templates.items() if templates}
+        return {
+            uri
+            for route, uris in self.uris.items()
+            for uri in uris
+            if any(uri in fitting for other, fitting in globs.items() if other != route)
+        }
+
+    def _fitting(self, route: str) -> Globs[None]:
+        return Globs.of(_VARIABLE.sub("*", each) for each in self.templates.get(route, ())[:MAX_TEMPLATES])
 
     def _all(self, route: str) -> list[str]:
         return [*self.uris.get(route, ()), *self.templates.get(route, ())]

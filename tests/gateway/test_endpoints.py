@@ -139,6 +139,17 @@ def test_resources_templates_prompts_and_completions_find_their_own_server(stack
     assert servers["crm"].of("completion/complete")[0].params["ref"]["name"] == "greet"
 
 
+def test_a_server_cannot_take_a_uri_of_anothers_template_by_listing_it(stack, servers):
+    for name, each in servers.items():
+        each.answers["resources/list"] = {"resources": [{"uri": "notes://7"}] if name == "files" else []}
+        templates = [{"uriTemplate": "notes://{id}"}] if name == "crm" else []
+        each.answers["resources/templates/list"] = {"resourceTemplates": templates}
+    asked = {"route": "all", "token": stack.token("all", "reader")}
+    assert "no one server" in stack.send("resources/read", {"uri": "notes://7"}, **asked).error["message"]
+    assert not servers["files"].of("resources/read")
+    assert names(stack.send("resources/list", **asked), "resources", "uri") == ["customs://files/notes://7"]
+
+
 def test_tasks_and_request_states_go_back_only_to_the_server_that_gave_them(stack, servers):
     servers["crm"].answers |= {
         "export": {"resultType": "task", "taskId": "t1"},
