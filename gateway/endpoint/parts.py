@@ -1,5 +1,6 @@
 """One route's part of a request to an endpoint."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,11 @@ from gateway.protocol.jsontext import Members, Path, encode, members
 from gateway.protocol.messages import TARGETS
 from gateway.refusal import Refusal
 from gateway.relay import Client
+from gateway.upstream import pieces
+from gateway.upstream.conversation import SUBSCRIPTION
+
+# A route whose stream takes longer to begin may have been left out of the caller's list.
+LATE_SECONDS = 2
 
 
 def changed(request: Request, changes: Mapping[Path, Any], session: str | None = None) -> Request:
@@ -50,6 +56,7 @@ class PartClient:
         self.handed_on = caller.handed_on
         self._caller, self._listens = caller, listens
         self._last = b""  # the stream's latest message
+        self._request, self._late = request, time.monotonic() + LATE_SECONDS
 
     async def read(self, refusal: Refusal | None, limit_name: str = "body_bytes") -> bytes:
         raise NotImplementedError("a part's request has been read already")
@@ -58,6 +65,8 @@ class PartClient:
         pass
 
     async def stream(self, headers: Mapping[str, str], data: bytes) -> None:
+        if self._listens and not self.streaming and time.monotonic() > self._late:
+            await self._announce_tools(headers)
         self.streaming = True
         for event in sse.Framer(len(data) + 1).feed(data) if data else ():
             self._last = event.data or self._last
@@ -66,6 +75,13 @@ class PartClient:
             )
             if method and method != "notifications/subscriptions/acknowledged":
                 await self._caller.stream(headers, sse.message(event.data))
+
+    async def _announce_tools(self, headers: Mapping[str, str]) -> None:
+        message, modern = self._request.message, self._request.modern
+        if not modern or jsontext.get(message.params, "notifications", "toolsListChanged"):
+            params = {"_meta": {SUBSCRIPTION: message.id}} if modern else {}
+            news = pieces.request("notifications/tools/list_changed", params)
+            await self._caller.stream(headers, sse.message(encode(news)))
 
     async def reply_in(self, answer: Answer) -> Members:
         """The JSON-RPC reply that the part ended with, however it was sent."""

@@ -7,6 +7,7 @@ import json
 import pytest
 
 from gateway.endpoint import lists
+from gateway.endpoint.parts import LATE_SECONDS
 from tests.gateway.test_streams import LISTEN, event, hanging, next_message
 from tests.support.conversation import Conversation
 from tests.support.stack import EVERYTHING, Stack, connect
@@ -193,6 +194,17 @@ def test_a_route_whose_server_drops_its_stream_is_listened_to_again(stack, serve
     with connect(*stack.request("subscriptions/listen", LISTEN, route="all")) as stream:
         assert next_message(stream)["method"].endswith("acknowledged")
         assert next_message(stream)["method"] == "notifications/tools/list_changed"
+
+
+def test_a_subscriber_is_told_of_a_server_that_was_slow_to_start(stack, servers):
+    async def late(received):
+        await asyncio.sleep(LATE_SECONDS + 0.1)
+        return await hanging()(received)
+
+    servers["crm"].answers["subscriptions/listen"] = late
+    with connect(*stack.request("subscriptions/listen", LISTEN, route="all", id="news")) as stream:
+        _, news = next_message(stream), next_message(stream)
+    assert (news["method"], *news["params"]["_meta"].values()) == ("notifications/tools/list_changed", "news")
 
 
 def test_a_list_that_never_ends_costs_only_its_own_tools(stack, servers):
