@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import time
+from collections import Counter
 from datetime import datetime
 
 import click
@@ -10,7 +11,7 @@ from console.cli.options import TIME
 from console.services import queries
 from infra.log import open_log
 from infra.store import Row
-from processors.sinks import ROWS_AT_ONCE, Sender
+from processors.sinks import ROWS_AT_ONCE, Refused, Sender
 from schemas import events
 from schemas.alerts import TOPICS, Alert, latest
 from schemas.config import Config
@@ -31,6 +32,8 @@ def resend(here: Installation, sink: str, since: datetime, calls: bool) -> None:
     """
 
     def send(message: Alert | list[Row]) -> None:
+        """A message that the sink refuses again holds back no other."""
+        count = 1 if isinstance(message, Alert) else len(message)
         for waits in itertools.count():
             sender = Sender(here.config, sink, events.now())
             try:
@@ -38,13 +41,17 @@ def resend(here: Installation, sink: str, since: datetime, calls: bool) -> None:
                     sender.send_alert(message)
                 else:
                     sender.send_calls(message)
-                break
+                outcomes["sent"] += count
+                return
+            except Refused as refusal:
+                outcomes[str(refusal)] += count
+                return
             except TryLater as error:
                 if waits == MAX_WAITS or not error.seconds:
                     raise
                 time.sleep(error.seconds)
 
-    sender, sent = Sender(here.config, sink, events.now()), 0
+    sender, outcomes = Sender(here.config, sink, events.now()), Counter[str]()
     if calls and not sender.sink.calls:
         raise CustomsError(f"{sink} takes no audit rows: it lacks `calls: true`")
     if calls:
@@ -52,13 +59,13 @@ def resend(here: Installation, sink: str, since: datetime, calls: bool) -> None:
             rows = queries.calls(store, queries.Filter(since=since))
             while some := list(itertools.islice(rows, ROWS_AT_ONCE)):
                 send(some)
-                sent += len(some)
     else:
         for alert in filter(sender.wants, asyncio.run(_alerts(here.config))):
             if alert.row()["last_time"] >= since:
                 send(alert)
-                sent += 1
-    click.echo(f"Sent {sent} {'rows' if calls else 'alerts'}")
+    click.echo(f"Sent {outcomes.pop('sent', 0)} {'rows' if calls else 'alerts'}")
+    if outcomes:
+        raise CustomsError("; ".join(f"{why} to {count} more" for why, count in outcomes.items()))
 
 
 async def _alerts(config: Config) -> list[Alert]:
