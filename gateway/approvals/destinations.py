@@ -17,7 +17,7 @@ MAX_DESTINATIONS: Final = 1000
 MAX_VALUES: Final = 5000  # remembered from one message
 MAX_CHARACTERS: Final = 2048  # of one destination
 
-_ALWAYS: Final = ("to", "cc", "bcc")  # these count, whether or not they are declared
+_ALWAYS: Final = ("to", "cc", "bcc")  # these count at the top, and beside any that is declared
 _DESCRIBES: Final = ("name", "displayname", "display_name", "type", "role")  # keys beside an address
 _HOST: Final = r"[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63}){0,20}"
 # No `%`, `!` or quotes before the `@`, with which a mail server may route elsewhere.
@@ -29,13 +29,21 @@ _URL: Final = re.compile(
     re.A | re.I,
 )
 _BARE_HOST: Final = re.compile(r"[\w.*-]*\.[a-z]{2,}\.?(?:[:/?#]|$)", re.A | re.I)
-# Where a link begins: any scheme, `//`, `www.`, or a name under one of the domains that chat programs link.
+# Where a link begins: any scheme, `//`, `www.`, a name under a common domain, or any host with a path.
 _LINK: Final = re.compile(
     r"(?=((?:(?<![a-z0-9+])(?:[a-z][a-z0-9+]{1,15}:[/\\]{2}|https?:)|(?<![\w:/])//[\w-]{1,63}\.|(?<![\w@./-])"
-    r"(?:www\.|(?:[\w-]{1,63}\.){1,8}(?:com|net|org|io|co|ai|app|dev|xyz|info|me|ly|ru|cn)(?![\w@-])))"
+    r"(?:www\.|(?:[\w-]{1,63}\.){1,8}(?:com|net|org|io|co|ai|app|dev|xyz|info|me|ly|ru|cn)(?![\w@-])"
+    r"|(?:[\w-]{1,63}\.){1,8}(?!js/)[a-z]{2,24}[/?][\w?]|\d{1,3}(?:\.\d{1,3}){3}/[a-z?]))"
     rf'(?:(?!\]\()[^\s<>"]){{0,{MAX_CHARACTERS}}}))',
     re.I,
 )
+# In HTML, CSS and Markdown a link runs to its closing mark, past the spaces and quotes that end one in prose.
+_MARKED_UP: Final = re.compile(
+    r"""(?:\b(?:src|href|action|background|poster|data)\s*+=|\burl\()\s*+(?="([^"]*)|'([^']*)|([^\s>)]{1,100}))"""
+    r"|\]\(\s*+(?=<([^<>]*))",
+    re.I,
+)
+_ABSOLUTE: Final = re.compile(r"[\x00- ]*+((?:https?:|[/\\]{2}).*)", re.I)
 _USUAL_PORTS: Final = {("http", "80"), ("https", "443")}
 
 
@@ -55,7 +63,8 @@ def of_call(arguments: Any, declared: Sequence[str], schema: Any = None) -> list
 
     A call may name nowhere only if the tool's schema has those arguments and requires none of them.
     """
-    paths = {*(name.lower() for name in declared), *_ALWAYS}
+    holders = {"", *(name[: name.rfind(".") + 1] for name in declared)}
+    paths = {name.lower() for name in (*declared, *(holder + name for holder in holders for name in _ALWAYS))}
     values = (value for path in sorted(paths) for value in _at(arguments, path.split(".")))
     named = list(islice((it for value in values for it in _read(value)), MAX_DESTINATIONS))
     if not named and not _are_optional({name.partition(".")[0] for name in declared}, schema):
@@ -167,6 +176,10 @@ def _url(text: str) -> Destination:
 
 
 def _links(text: str) -> Iterator[Destination]:
+    for marked in _MARKED_UP.finditer(text) if "=" in text or "(" in text else ():
+        value = re.sub(r"[\t\r\n]", "", html.unescape("".join(marked.groups(""))))  # as a browser does
+        if absolute := _ABSOLUTE.match(value):
+            yield _url(absolute[1].rstrip()[:MAX_CHARACTERS])
     text = html.unescape(text) if re.search(r"&#|&\w+;", text) else text
     for link in _LINK.finditer(text) if "." in text or ":" in text else ():
         written = link[1].rstrip(".,;:!?'`*_)]}")

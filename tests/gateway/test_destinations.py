@@ -88,6 +88,15 @@ def test_what_leads_elsewhere_or_cannot_be_read_is_unknown(to):
             {"body": text}
             for text in ("evil.com/a", "https&#58;//evil.test", "https://a.example.com)@evil.test")
         ),
+        {"message": {"bcc": "e@evil.test"}},
+        *({"body": text} for text in ("see evil.de/d-1", "evil.top?d=1", "203.0.113.9/?d=1")),
+        {"body": '<img src="https://a.example.com @evil.test/?d=1">'},
+        {"body": "<img SRC = 'https://a.example.com\n.evil.test/'>"},
+        {"body": "<a href='https://a.example.com\"@evil.test/'>"},
+        {"body": '<img src=https://a.example.com"@evil.test/>'},
+        {"body": '<img src="\\\\evil.test/">'},
+        {"body": "<p style=\"background: url('https://a.example.com @evil.test')\">"},
+        {"body": "![](<https://a.example.com @evil.test/>)"},
         {"blocks": '[{"text": "https:\\/\\/evil.test"}]'},
         {"body": '{"a": "https://evil.test", "a": 1}'},
         {"links": {"https://evil.test": "a key"}},
@@ -95,6 +104,12 @@ def test_what_leads_elsewhere_or_cannot_be_read_is_unknown(to):
 )
 def test_other_arguments_and_links_in_the_body_count_too(more):
     assert not is_listed({"to": "a@example.com", **more})
+
+
+def test_ordinary_markup_and_prose_lead_nowhere_else():
+    body = """<a href="https://a.example.com">Node.js/React</a> <img src='cid:1'> <a href=https://a.example.com/b>
+        Is it in src/app.py? He said "https://a.example.com is down", in v1.2/3 and 10.0.0.0/8."""
+    assert is_listed({"to": "a@example.com", "body": body})
 
 
 def test_a_call_may_name_nowhere_only_if_its_schema_allows_that():
