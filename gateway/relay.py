@@ -272,6 +272,8 @@ class Relay:
         route, message, principal = self._route, request.message, caller.token.principal
         opened = authorization.open_handles(route, request, caller)
         self._tool = opened.tool
+        if labels := route.policy.labels(message.method, message.target):
+            self._record.note(labels=labels)
         call = self._decide(request, caller, opened)
         self._record.note_grant(call.permit)
         if call.permit.rate_limits and message.target:

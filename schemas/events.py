@@ -99,6 +99,7 @@ class Record(TypedDict, total=False):
     rule: str  # a stable name for the cause, such as `tool.denied`
     reason: str
     grant: str  # the configuration key that allowed the call
+    contained: bool  # on a call that containment judged
     approval: str  # the id of a request for approval: on the calls that it held, its decision, and its call
     approved_by: str  # on the call that then ran
     classes: list[str]

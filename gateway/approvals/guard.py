@@ -65,6 +65,8 @@ class Guard:
         params = self._message.params if body is self._message.raw else orjson.loads(body)["params"]
         arguments = params.get("arguments")  # as the server would get them, with stand-ins restored
         risk = await self._contained.risk(arguments) if self._contained else None
+        if self._contained:
+            self._record.note(contained=True)
         danger = await self._contained.danger(risk) if self._contained and risk else None
         if asked := permit.approval(arguments) if permit.approvals else None:
             why = f"the policy says so ({asked[1]})" + (f"; and {danger.why}" if danger else "")

@@ -83,7 +83,7 @@ class CallRecord:
         """As it is recorded: masked."""
         return str(self._every.get("target", ""))
 
-    def note(self, **fields: str) -> None:
+    def note(self, **fields: Any) -> None:
         """Adds to the call's first event."""
         self._first |= fields
 
@@ -103,12 +103,11 @@ class CallRecord:
 
     def request(self, cleared: Cleared) -> Awaitable[Any]:
         """Records the decision to forward the call."""
-        call, message = cleared.call, cleared.call.request.message
-        if labels := call.route.policy.labels(message.method, message.target):
-            self._first["labels"] = labels
         if not cleared.inspection:
             return self._write({"decision": "pass"})
-        return self._write(self._passed(cleared.inspection, call.permit.arguments), cleared.inspection)
+        return self._write(
+            self._passed(cleared.inspection, cleared.call.permit.arguments), cleared.inspection
+        )
 
     def result(self, verdict: Verdict, status: int) -> Awaitable[Any]:
         """Records a message that is about to be released. The first reply closes the call."""

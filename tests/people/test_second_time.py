@@ -66,6 +66,15 @@ def test_once_its_destination_is_known_a_denial_stands_and_a_waiting_request_goe
     assert not ana.call("desk", "send", waiting).result.get("isError") and ana.decide(link).status_code == 403
 
 
+def test_the_record_tells_the_trifecta_alert_what_was_tried_and_what_containment_judged(company, ana):
+    ana.call("desk", "send", {"to": "bob@example.com"})
+    assert company.one.last_call()["contained"]
+    ana.call("desk", "send", {"to": "bob@example.com"}, agent="waived")
+    assert "contained" not in company.one.last_call()
+    ana.call("desk", "post", agent="sender")
+    assert [company.one.last_call()[it] for it in ("rule", "labels")] == ["tool.denied", ["outbound"]]
+
+
 def test_only_the_servers_own_state_continues_an_approved_call(company, ana):
     def act_and_ask(received):
         asking = {"resultType": "input_required", "requestState": f"step-{len(company.upstream.calls)}"}

@@ -70,7 +70,8 @@ class Sequences(Alerting):
     def _judge(self, record: Record, body: bytes) -> None:
         kind, blocked = record["kind"], record.get("decision") == "block"
         route, target = record.get("route"), record.get("target")
-        if kind == "call" and "labels" in record and (reads := self._memory.trifecta(record)):
+        reads = self._memory.trifecta(record) if kind == "call" and "labels" in record else None
+        if reads and not _is_under_control(record):
             untrusted, private = reads
             message = (
                 f"It read untrusted content from {untrusted.name} and private data from {private.name}, "
@@ -88,6 +89,13 @@ class Sequences(Alerting):
             message += "; the call was blocked" if blocked else ""
             about = (origin.route, route, target)
             self.alert(record, "flow", about, [origin.call], message=message, classes=tuple(sorted(classes)))
+
+
+def _is_under_control(record: Record) -> bool:
+    """Whether the call waits for a person, or containment let it go: it was approved, or its way is known."""
+    if (rule := record.get("rule")) in ("approval.required", "connection.required"):
+        return True
+    return record.get("contained", False) and rule != "approval.denied"
 
 
 def _may_matter(entry: Entry) -> bool:

@@ -151,6 +151,14 @@ def test_a_definition_is_one_alert_across_replicas_and_restarts(bench, tmp_path)
         ([labelled("untrusted"), labelled("private"), labelled("outbound")], True),
         ([labelled("private", route="git"), labelled("untrusted"), labelled("outbound", route="mail")], True),
         ([labelled("private untrusted"), labelled("outbound", decision="block", rule="rate.exceeded")], True),
+        *(
+            ([labelled("private untrusted"), labelled("outbound", contained=True, **fields)], raised)
+            for fields, raised in [
+                ({}, False),
+                ({"decision": "block", "rule": "approval.required"}, False),
+                ({"decision": "block", "rule": "approval.denied"}, True),
+            ]
+        ),
         ([labelled("private untrusted outbound")], False),
         ([labelled("untrusted"), labelled("outbound"), labelled("private")], False),
         ([labelled("untrusted", person="grace"), labelled("private"), labelled("outbound")], False),
