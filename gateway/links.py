@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import orjson
 from msgspec import structs
@@ -18,6 +18,9 @@ from gateway.protocol.messages import CAPABILITIES_KEY, JSON, Message
 from gateway.refusal import Refusal
 from gateway.shared import Shared, digest, key_of
 from infra.state import StateUnavailable
+
+if TYPE_CHECKING:
+    from gateway.registry import Registry
 
 URL_ELICITATION_REQUIRED: Final = -32042  # of 2025-11-25
 # A client that waits asks again after each round. The official ones give up after ten.
@@ -89,14 +92,14 @@ async def note_greeting(shared: Shared, principal: Principal, initialize: Messag
 
 
 async def answer(
-    link: Link, message: Message, modern: bool, rounds: int, principal: Principal, shared: Shared
+    link: Link, message: Message, modern: bool, rounds: int, principal: Principal, registry: "Registry"
 ) -> Answer:
     """The link's reason must have been masked. For a client that is waiting, this waits a round."""
     elicitation = {"mode": "url", "url": link.url, "message": f"Customs: {link.invitation}."}
     reason = f"{link.reason}. Pass this link on to the person, and then repeat the same call: {link.url}"
     plain = replace(link, reason=reason, data={"url": link.url})
     with suppress(StateUnavailable):
-        if not modern and message.expects_reply and await shared.get(_greeting_key(principal), bool):
+        if not modern and message.expects_reply and await registry.shared.get(_greeting_key(principal), bool):
             data = {"elicitations": [elicitation | {"elicitationId": digest(link.url)}]}
             plain = replace(plain, code=URL_ELICITATION_REQUIRED, data=data, for_model=False)
         elif (
@@ -114,17 +117,19 @@ async def answer(
             # Once the person has acted, the next round may bring another link, so the client is asked anew.
             if not rounds:
                 again["inputRequests"] = {"customs": {"method": "elicitation/create", "params": elicitation}}
-            elif await _settles(link):
+            elif await _settles(link, registry):
                 again["requestState"] = f"{_WAITING}0"
             return result(message, again, modern)
     return refused(plain, message, modern)
 
 
-async def _settles(link: Link) -> bool:
+async def _settles(link: Link, registry: "Registry") -> bool:
     """Waits for the person. The call is then decided afresh, when its client repeats it."""
     with suppress(TimeoutError):
         async with _places, asyncio.timeout(ROUND_SECONDS):
             while await link.waits():
+                if registry.is_stopping:  # the next round goes to another replica
+                    return False
                 await asyncio.sleep(POLL_SECONDS)
             return True
     return False

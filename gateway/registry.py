@@ -85,6 +85,7 @@ class Registry:
         self.rates = RateLimiter(clock, self.shared if config.workers > 1 or config.state else None)
         self.strangers = Strangers(config.workers, clock)
         self.open_calls: OpenCalls[Relay] = OpenCalls()  # those with a verified token
+        self.is_stopping = False
         self.budget = Budget()
         self.workers = workers or Workers(config, clock)
         self.nursery = Nursery(

@@ -310,7 +310,7 @@ class Relay:
             await self._registry.rates.refund(self._counted)
         asked, principal = (link, self._message, self._modern), caller.token.principal
         answer = stand_by.answer(*asked, caller)
-        return answer or await links.answer(*asked, self._rounds, principal, self._registry.shared)
+        return answer or await links.answer(*asked, self._rounds, principal, self._registry)
 
     async def _find_tool(self, call: Authorized, refresh: bool = False) -> KnownTool:
         catalogue, scope = self._in_force.catalogues[call.route.name], call.caller.scope
@@ -363,6 +363,8 @@ class Relay:
         resumable, status = False, gentle_status(reply.status, asked, self._modern)
         while frame := await reply.read():
             client.hold.keep_result()
+            if self._route.connects and self.is_subscription:
+                await self._still_connected()
             released = _KEEP_ALIVE if frame is QUIET else await self._release(frame, credential.secret)
             if self._guard:
                 await self._guard.before_release(released)
@@ -436,6 +438,14 @@ class Relay:
         call = self._decide(call.request, caller, call.opened)
         self._cleared, self._generation = structs.replace(self._cleared, call=call), generation
         return self._cleared
+
+    async def _still_connected(self) -> None:
+        """A stream may stay open for hours, and must not outlast the person's consent."""
+        try:
+            await self._in_force.servers[self._route.name].credentials.issue(self._token)
+        except links.Link:
+            reason = "the person's connection has ended; open the stream again"
+            raise Refusal("connection.ended", reason, decision="pass", outcome="ok") from None
 
     def review(self) -> None:
         """Ends the call if it is no longer allowed. Called once a second, however quiet the server."""

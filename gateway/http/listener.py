@@ -40,6 +40,7 @@ class Listener(web.Server):
 
     async def shutdown(self, timeout: float | None = None) -> None:
         """Gives the calls in progress `limits.drain_seconds`, and then answers those left with an error."""
+        self.registry.is_stopping = True
         calls, clock = self.registry.open_calls, self.registry.clock
         deadline = clock.monotonic() + self.registry.in_force.snapshot.limits.drain_seconds
         while any(not call.is_subscription for call in calls) and clock.monotonic() < deadline:

@@ -1,18 +1,18 @@
 """Approvals and connections where they meet other features, and the second time round."""
 
+import asyncio
 import contextlib
 import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx2
 import pytest
 
+from tests.people.company import CHILD
 from tests.people.test_approvals import OPENS_URLS
 from tests.support.programs import eventually
 from tests.support.provider import link_in
-from tests.support.stack import Stack
+from tests.support.stack import Stack, connect
 from tests.support.upstream import text_result
 
 OUTSIDER = "eve@evil.example"
@@ -112,14 +112,48 @@ def test_a_mark_that_this_replica_cannot_open_still_holds(company, ana, tmp_path
         assert link_in(ana.call("desk", "purge", at=behind))
 
 
+def test_a_stream_ends_with_the_connection_that_opened_it(company, ana):
+    async def news(received):
+        stream = await received.stream()
+        for _ in range(150):
+            await stream.write(b'data: {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}\n\n')
+            await asyncio.sleep(0.1)
+        return stream
+
+    ana.connect("plain", "echo", key="another-key")
+    company.upstream.answers["subscriptions/listen"] = news
+    wanted = {"notifications": {"toolsListChanged": True}}
+    request = company.two.request("subscriptions/listen", wanted, route="plain", token=ana.token("plain"))
+    with connect(*request) as stream:
+        assert b"list_changed" in stream.readline() + stream.readline()
+        home = ana.browser.get(f"{company.one.base}/me")
+        ana.browser.submit(home, f"{home.url}/disconnect", route="plain")
+        assert b"connection has ended" in stream.read()
+
+
+def test_a_client_that_waits_at_a_replica_that_stops_carries_on_at_another(company, ana):
+    call = {"name": "receipt", **OPENS_URLS}
+    with (
+        (leaving := company.replica("leaving")).running("gateway") as process,
+        ThreadPoolExecutor() as threads,
+    ):
+        asked = ana.send("bank", "tools/call", call, at=leaving).result
+        again = call | {"requestState": asked["requestState"]}
+        waiting = threads.submit(ana.send, "bank", "tools/call", again, at=leaving)
+        eventually(lambda: len(leaving.events("call")) == 2)
+        process.terminate()
+        again["requestState"] = waiting.result().result["requestState"]
+    ana.decide(asked["inputRequests"]["customs"]["params"]["url"])
+    assert ana.send("bank", "tools/call", again).text == "null"
+
+
 @pytest.fixture(scope="module")
 def office(_company, tmp_path_factory):
     """Two workers on SQLite, with a program of an older revision behind an endpoint."""
-    child = [sys.executable, str(Path(__file__).parents[1] / "support/child.py"), "2025-06-18"]
     once = {"approval": {}, "rate_limits": [{"calls": 1, "seconds": 1e6}]}
     agents = {"bot": {"tools": {"show": {"approval": {}}, "once": once}}}
     settings = {name: _company.settings[name] for name in ("console", "issuers")}
-    settings["routes"] = {"files": {"upstream": {"command": child}, "agents": agents}}
+    settings["routes"] = {"files": {"upstream": CHILD, "agents": agents}}
     settings["endpoints"] = {"all": {"routes": ["files"], "legacy": True}}
     stack = Stack(tmp_path_factory.mktemp("office"), workers=2, **settings)
     with stack.running("gateway"):
