@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -11,8 +10,6 @@ from detectors.finding import Finding
 from detectors.structure import Structure
 
 Replacement = tuple[Finding, str | int | None]
-
-_NEEDS_ESCAPING = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
 
 
 def marker(cls: str, hint: str = "") -> str:
@@ -78,8 +75,10 @@ def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
             spelled = b"null" if new is None else b"%d" % new
         elif finding.bare:
             spelled = escaped(json_string(new).decode(), finding.depth)
+        elif new.isprintable() and '"' not in new and "\\" not in new:
+            spelled = new.encode()
         else:
-            spelled = escaped(new, depths.at(start)) if _NEEDS_ESCAPING.search(new) else new.encode()
+            spelled = escaped(new, depths.at(start))
         pieces += raw[done:start], spelled
         done = end
     for (start, end), (index, inside) in blobs.items():

@@ -1,8 +1,10 @@
 """One gateway process: starts, keeps its configuration and keys fresh, and stops."""
 
 import asyncio
+import ctypes
 import gc
 import logging
+import platform
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -25,6 +27,7 @@ from infra.tasks import run_together
 from infra.tls import server_context
 from schemas.clock import Clock
 from schemas.config import Config
+from schemas.config.limits import MIB
 from schemas.errors import ConfigError, Unrecordable
 from schemas.log import Log
 
@@ -35,6 +38,9 @@ TICK_SECONDS = 1
 SWITCH_SECONDS = 0.0005
 # Containers made between searches for garbage. At the default, 700, a large parse is mostly search.
 GARBAGE_THRESHOLD = 100_000
+# glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD. Left to itself it raises them to 32 and 64 MB, and then keeps
+# the memory of large messages in each thread's arena.
+MALLOC_OPTIONS = {-3: 4 * MIB, -1: 16 * MIB}
 
 _RINGS = ("seal", "fingerprint", "upstream", "development")
 
@@ -137,5 +143,8 @@ def tune_process() -> None:
     """Sets the interpreter up for a process that does nothing but relay. Call it once it has started."""
     raise_file_limit()
     sys.setswitchinterval(SWITCH_SECONDS)
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
     gc.set_threshold(GARBAGE_THRESHOLD)
     gc.freeze()  # what start-up made lives for good, and need not be searched for garbage

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Final
 
 import faust
-from faust.app import BootStrategy
+from faust.app import BootStrategy as FaustBootStrategy
 from faust.transport.drivers import aiokafka as driver
 from mode.threads import QueueServiceThread, WorkerThread
 
@@ -76,7 +76,7 @@ class FetchConsumer(driver.Consumer):
 
 
 class ConsumerApp(faust.App):
-    class BootStrategy(BootStrategy):
+    class BootStrategy(FaustBootStrategy):
         enable_kafka_producer = False  # what stages return goes through the log, which can spool
         enable_web = False
 
