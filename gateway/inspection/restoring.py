@@ -34,6 +34,7 @@ _TEXT_ARGUMENT = re.compile(
 )
 _TEXT_BLOCK = b'{"text":"'
 _NEARBY = 400
+_UNSEEN_LEVELS = 4
 
 Scan = Callable[[bytes], list[Finding]]
 
@@ -165,8 +166,9 @@ def _spelled(
         depth = depths.at(start) - 1
         key = _KEY_BEFORE.search(document[max(0, start - _NEARBY) : start - 1]) if not depth else None
         must_be_text = key and key[1].decode(errors="replace") in terms.text_arguments
-        # In part of a JSON file, such as an edit's search text, the quotes are one level further in.
-        for quote, level in ((escaped('"', depth), depth), (escaped('"', depth + 1), depth + 1)):
+        # In part of a JSON file, or in JSON that a log or a program quotes, the quotes lie further in.
+        for level in range(depth, depth + _UNSEEN_LEVELS + 1):
+            quote = escaped('"', level)
             if document.endswith(quote, 0, start) and document.startswith(quote, end) and not must_be_text:
                 return start - len(quote), end + len(quote), hidden.text.encode(), level
     text = hidden.text
@@ -174,7 +176,9 @@ def _spelled(
         return start, end, plain, None
     depth = depths.at(start)
     # Part of a JSON file may be no JSON, and part of another file may be. Either keeps the file's spelling.
-    if between_quotes(document, start) if depth < hidden.depth else hidden.quoted:
+    # An injection may hide the very quote that kept its file from being JSON.
+    as_written = hidden.quoted or (hidden.cls == "injection" and hidden.depth == 1)
+    if between_quotes(document, start) if depth < hidden.depth else as_written:
         return start, end, escaped(text, 1), None
     for _ in range(hidden.depth - depth):
         text = json.loads(f'"{text}"', strict=False)

@@ -1,7 +1,8 @@
 """Fuzzes one of the targets. Needs `pip install atheris`.
 
-    python -m tests.fuzz framing|headers|editing|masking|bundles -max_total_time=120
+    python -m tests.fuzz TARGET -max_total_time=120
 
+The targets are framing, headers, editing, masking, stdio, stand_ins, destinations and bundles.
 An input that fails is saved in tests/fuzz/found, where the tests run it from then on.
 """
 

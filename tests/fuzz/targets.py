@@ -2,17 +2,26 @@
 
 import json
 import re
+import tempfile
 from contextlib import suppress
+from email.utils import getaddresses
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from detectors import Scanner, TooManyFindings, marker, splice
+from detectors.masking import blob_text
+from gateway.approvals.destinations import Listed, of_call
 from gateway.protocol import jsontext, mirrors, sse
+from gateway.protocol.lines import Lines
 from gateway.refusal import Refusal
+from gateway.upstream import pieces
 from processors.evidence.bundles import verify_bundle
 from schemas.chain import Trust
+from schemas.config.limits import Limits
+from tests.support.workspace import Workspace
 
 BUNDLES = Path(__file__).parents[1] / "evidence/bundles"
 DEPTH = 8
@@ -159,6 +168,48 @@ def bundles(data):
         assert set(_shown(data.lstrip())) <= _authentic()
 
 
+def stdio(data):
+    """However a child's output is divided, it gives the same lines, and a message keeps its meaning."""
+    step, stream, framer = data[0] % 16 + 1 if data else 1, data[1:], Lines(len(data))
+    lines = [line for at in range(0, len(stream), step) for line in framer.feed(stream[at : at + step])]
+    whole = (line.removeprefix(b"\xef\xbb\xbf").strip() for line in stream.split(b"\n")[:-1])
+    assert lines == list(filter(None, whole))
+    for message in (each for line in lines for each in pieces.taken_apart(line, Limits())):
+        assert jsontext.members(jsontext.encode(message)).keys() == message.keys()
+
+
+@cache
+def _workspace():
+    with tempfile.TemporaryDirectory() as folder:
+        return Workspace(Path(folder))
+
+
+def _respelled(text):
+    """A `blob` that held a finding comes back as standard Base64, however it was spelled."""
+    return re.sub(r'(?<="blob")\s*:\s*"([^"]*)"', lambda blob: repr(blob_text(blob[1].encode())), text)
+
+
+def stand_ins(data):
+    """A file that is read and written back is the same file, or the write is refused."""
+    workspace, text = _workspace(), data.decode(errors="replace")
+    workspace.files["file"] = text
+    with suppress(Refusal):
+        workspace.write("file", workspace.read("file", ensure_ascii=bool(len(data) % 2)))
+    assert _respelled(workspace.files["file"]) == _respelled(text)
+
+
+def destinations(data):
+    """If every destination is a known one, then so is each that Python's own parsers find."""
+    text, known = data.decode(errors="replace"), Listed(["*@corp.example", "https://*.corp.example"])
+    if all(each in known for each in of_call({"to": text}, ["to"])):
+        for word in text.replace(",", " ").replace(";", " ").split():
+            if re.match(r"(?i)https?://", word):
+                assert urlsplit(word.rstrip(".:!?'`*_)]}>\"")).hostname.endswith(".corp.example")
+        if "/" not in text:
+            addresses = [address.lower() for _, address in getaddresses([text]) if "@" in address]
+            assert all(address.endswith("@corp.example") for address in addresses)
+
+
 _MESSAGE = {
     "email": "jane@example.com",
     "card": 4111111111111111,
@@ -174,5 +225,8 @@ TARGETS = {
     headers: [b"=?base64?w6k=?=", b"plain text", _SCHEMA, b"-1e-7"],
     editing: [rb'{"a": [1.10, NaN, {"\u0061": "\\\""}], "b": {}, "a" : [[-0]]}', _SCHEMA],
     masking: [json.dumps(_MESSAGE).encode(), *(str(value).encode() for value in _MESSAGE.values())],
+    stdio: [b'\x03\xef\xbb\xbf{"id": 1, "result": {"a": 1.10}}\r\n\nready\n[{"method": "a"}, 1]\n'],
+    stand_ins: [json.dumps(_MESSAGE).encode(), *(str(value).encode() for value in _MESSAGE.values())],
+    destinations: [b'"Lind, M" <m@corp.example>; b@corp.example', b"https://wiki.corp.example:443/a?b#c"],
     bundles: [path.read_bytes() for path in sorted(BUNDLES.glob("good*.jsonl"))],
 }
