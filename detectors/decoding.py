@@ -39,7 +39,7 @@ _PERCENT = (
 # For Hyperscan: matches wherever a message differs from its decoded text.
 NEEDS_DECODING: Final = rb"\\u" + _HEX + rb"{4}|\\/|" + _PERCENT + b"|" + _FOLDED_UTF8
 
-_TERMINAL_CODE = rb"u001[bB](?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)"
+_TERMINAL_CODE = rb"u001[bB](?:\[(?!CUSTOMS-)[0-9;:?]{0,40}[A-Za-z]|\(B)"  # never the head of a mask
 _SURROGATE_PAIR = rb"u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}" % (_HEX, _HEX)
 _UNICODE_ESCAPE = rb"\\(?<!\\\\)\\*+(?:%b|%b|u%b{4}|/)" % (_TERMINAL_CODE, _SURROGATE_PAIR, _HEX)
 _BETWEEN_SPELLINGS = re.compile(rb'[ ,."]')
