@@ -41,9 +41,10 @@ class HttpTransport:
             "POST" if outgoing.body else outgoing.method,
             _headers(outgoing),
         )
+        deadline = self._clock.monotonic() + outgoing.seconds
         for _ in range(2):
             response = await self._connections.request(method, url, headers, outgoing.body)
-            reply = HttpReply(response, outgoing, self._clock, names_endpoint)
+            reply = HttpReply(response, outgoing, self._clock, deadline, names_endpoint)
             try:
                 await reply.read_head()
             except BaseException:
@@ -89,11 +90,13 @@ class HttpReply:
     headers: Mapping[str, str]
     streamed: bool
 
-    def __init__(self, response: Response, outgoing: Outgoing, clock: Clock, names_endpoint: bool) -> None:
+    def __init__(
+        self, response: Response, outgoing: Outgoing, clock: Clock, deadline: float, names_endpoint: bool
+    ) -> None:
         self._response, self._outgoing, self._clock = response, outgoing, clock
         self._limits, self._names_endpoint = outgoing.hold.limits, names_endpoint
         self._heard = clock.monotonic()
-        self._idle_seconds, self._deadline = outgoing.idle_seconds, self._heard + outgoing.seconds
+        self._idle_seconds, self._deadline = outgoing.idle_seconds, deadline
         self._take_decoded: Take = response.take
         self._unframed = b""
         self._ended = False

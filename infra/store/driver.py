@@ -27,6 +27,7 @@ DATABASE: Final = "customs"
 CONNECT_SECONDS: Final = 5
 REPLY_SECONDS: Final = 600
 IDLE_CLIENTS: Final = 8
+MIGRATION_RETRIES: Final = 10
 
 SETTINGS: Final = {
     "async_insert": 0,
@@ -150,9 +151,22 @@ def _migrate(client: Client, database: str) -> None:
     client.database = database
     for migration in migrations():
         if migration.number not in applied:
-            for statement in migration.statements:
-                client.command(statement.replace("$database", quote_identifier(database)))
+            _apply(
+                client,
+                [each.replace("$database", quote_identifier(database)) for each in migration.statements],
+            )
             client.insert("migrations", [migration[:2]], ["number", "name"])
+
+
+def _apply(client: Client, statements: list[str], retries: int = MIGRATION_RETRIES) -> None:
+    """Another process that is a migration behind may put an older view back, so this one is then repeated."""
+    try:
+        for statement in statements:
+            client.command(statement)
+    except ClickHouseError as error:
+        if not retries or getattr(error, "name", None) != "UNKNOWN_IDENTIFIER":
+            raise
+        _apply(client, statements, retries - 1)
 
 
 def server(settings: ClickHouse) -> Driver:

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 import pytest
 import trustme
+from clickhouse_connect.driver.httpclient import HttpClient
 
 from infra.config_file import load_config
 from infra.store import QueryFailed, StoreUnavailable, open_store, readonly
@@ -148,3 +149,20 @@ def test_a_busy_reader_gives_way_to_the_processors_and_outlives_them(tmp_path):
             stop.set()
         for reader in readers:
             reader.result()
+
+
+def test_a_migration_is_repeated_when_a_slower_worker_puts_an_older_view_back(tmp_path, monkeypatch):
+    command, undone = HttpClient.command, []
+    (older,) = (each for each in migrations()[2].statements if "VIEW actions" in each)
+
+    def racing(client, statement, *arguments, **options):
+        if "VIEW triaged_alerts" in statement and "seen_action" in statement and not undone:
+            undone.append(command(client, older.replace("$database", client.database)))
+        return command(client, statement, *arguments, **options)
+
+    monkeypatch.setattr(HttpClient, "command", racing)
+    with (
+        clickhouse.server(tmp_path / "server") as url,
+        open_store(configured(tmp_path, clickhouse=clickhouse.settings(url))) as store,
+    ):
+        assert store.value("SELECT count() FROM triaged_alerts") == 0 and undone
