@@ -1,8 +1,7 @@
 """The framing of stdio: one message on each line, wherever the chunks divide."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
-
-_BOM = b"\xef\xbb\xbf"
 
 
 class LineTooLong:
@@ -20,7 +19,7 @@ class Lines:
         *ends, rest = chunk.split(b"\n")
         for piece in ends:
             yield from self._add(piece)
-            line = b"".join(self._unfinished).removeprefix(_BOM).strip()
+            line = b"".join(self._unfinished).removeprefix(BOM_UTF8).strip()
             self._unfinished, self._size = [], 0
             if line:
                 yield line

@@ -1,12 +1,12 @@
 """Server-sent events, framed as the WHATWG standard says, wherever the chunks divide."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 
 KEEP_ALIVE = b": keep-alive\n\n"
 MAX_LINES = 100_000  # of one event
-_BOM = b"\xef\xbb\xbf"
 _FIELDS = (b"event", b"id", b"retry")
 
 
@@ -56,7 +56,7 @@ class _Draft:
 
     def read(self, line: bytes) -> None:
         # Relayed first, a line that begins with a byte-order mark would become a field. A comment cannot.
-        self.raw.write(b":" + line if line.startswith(_BOM) else line)
+        self.raw.write(b":" + line if line.startswith(BOM_UTF8) else line)
         name, _, value = line.rstrip(b"\r\n").partition(b":")
         if name == b"data":
             self._data.writelines((self._joint, value.removeprefix(b" ")))
@@ -103,7 +103,7 @@ class Framer:
             line = b"".join(self._unfinished)
             self._unfinished.clear()
             if self._first_line:
-                line, self._first_line = line.removeprefix(_BOM), False
+                line, self._first_line = line.removeprefix(BOM_UTF8), False
             if line.startswith((b"\n", b"\r")):
                 events.append(self._draft.finish(line))
                 self._draft, self.size, self._lines = _Draft(), 0, 0

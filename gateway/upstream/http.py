@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,7 +24,6 @@ from schemas.clock import Clock
 MAX_COOKIE_CHARACTERS = 4096
 FRAMED_BYTES = 4096
 
-_BOM = b"\xef\xbb\xbf"
 _BEFORE_COOKIES = "\t"  # which no session's id can hold
 _SESSION_ID = re.compile(r"[\x20-\x7e]*")
 
@@ -145,7 +145,7 @@ class HttpReply:
                 raise self._too_large()
             await self._outgoing.hold.cover(size)
         body = await asyncio.to_thread(b"".join, chunks) if size > threads.LARGE_BYTES else b"".join(chunks)
-        return Frame(body.removeprefix(_BOM), status=self.status)
+        return Frame(body.removeprefix(BOM_UTF8), status=self.status)
 
     async def _read_event(self) -> Frame | None:
         quiet_until = self._clock.monotonic() + QUIET_SECONDS
