@@ -1,29 +1,20 @@
-"""Alerts and audit rows reach Splunk's collector and syslog, whatever happens on the way."""
+"""Alerts and audit rows reach Splunk's collector and syslog, whatever happens on the way.
+
+With CUSTOMS_TEST_HEC=1, the OpenTelemetry Collector's receiver takes Splunk's place too. That needs Go.
+"""
 
 import json
+import os
 
 import pytest
-from aiohttp import web
 
 from tests.support.kafka import kafka_settings
 from tests.support.programs import eventually, free_port
-from tests.support.sinks import check_ocsf, rsyslog
+from tests.support.sinks import MockCollector, OpenTelemetryCollector, check_ocsf, rsyslog
 from tests.support.stack import Stack
-from tests.support.upstream import Upstream, serving, tool
+from tests.support.upstream import Upstream, tool
 
-
-class Collector:
-    """Splunk's HTTP Event Collector, as its manual describes it."""
-
-    def __init__(self):
-        self.events, self.status = [], 200
-
-    async def handle(self, request):
-        if (request.path, request.headers["Authorization"]) != ("/services/collector/event", "Splunk hec"):
-            return web.Response(status=403)
-        if self.status == 200:
-            self.events += [json.loads(line)["event"] for line in (await request.text()).splitlines()]
-        return web.Response(status=self.status)
+COLLECTORS = [MockCollector, *([OpenTelemetryCollector] if os.environ.get("CUSTOMS_TEST_HEC") else [])]
 
 
 def identities(events):
@@ -34,9 +25,12 @@ def alerts(stack):
     return [json.loads(line) for line in stack.customs("alerts", "--format", "jsonl").stdout.splitlines()]
 
 
+@pytest.mark.parametrize("collector", COLLECTORS)
 @pytest.mark.parametrize("log", ["journal", "kafka"])
-def test_none_is_missing_after_an_outage_and_a_kill_and_what_is_refused_can_be_sent_again(tmp_path, log):
-    splunk, port = Collector(), free_port()
+def test_none_is_missing_after_an_outage_and_a_kill_and_what_is_refused_can_be_sent_again(
+    tmp_path, log, collector
+):
+    port = free_port()
 
     def traffic(person):
         for name in ("echo", "echo", "forbidden"):
@@ -48,9 +42,9 @@ def test_none_is_missing_after_an_outage_and_a_kill_and_what_is_refused_can_be_s
         assert {tuple(line[:3]) for line in lines} <= {("13", "customs", "alert"), ("13", "customs", "call")}
         return [json.loads(line[3]) for line in lines]
 
-    with Upstream([tool("echo")]).running() as upstream, serving(splunk.handle) as url:
+    with Upstream([tool("echo")]).running() as upstream, collector(tmp_path).running() as splunk:
         sinks = [
-            {"type": "splunk", "url": url, "token": "hec", "calls": True},
+            {"type": "splunk", "url": splunk.url, "token": "hec", "calls": True},
             {"type": "syslog", "url": f"tcp://127.0.0.1:{port}", "calls": True},
         ]
         routes = {"crm": {"upstream": upstream.url, "agents": {"bot": {"tools": ["echo"]}}}}
@@ -60,20 +54,20 @@ def test_none_is_missing_after_an_outage_and_a_kill_and_what_is_refused_can_be_s
             with stack.running("processors") as processors:
                 traffic("ada")
                 eventually(lambda: len(identities(splunk.events)) == 4, what="Splunk, while syslog is down")
-                splunk.status = 503
+                splunk.fail()
                 traffic("bob")
-                eventually(lambda: "splunk answered 503" in stack.log.read_text())
+                eventually(lambda: splunk.outage in stack.log.read_text())
                 processors.kill()
             traffic("eve")
             stack.rows()  # on the journal this runs the stages, and must leave the sinks their events
-            splunk.status = 200
+            splunk.recover()
             with rsyslog(tmp_path, port), stack.running("processors"):
                 eventually(lambda: len(identities(splunk.events)) == len(identities(logged())) == 12)
                 wanted = {row["call_id"] for row in stack.rows()} | {each["id"] for each in alerts(stack)}
                 assert identities(splunk.events) == identities(logged()) == wanted
                 for event in (*splunk.events, *logged()):
                     check_ocsf(event)
-                if kafka:
+                if kafka or collector is not MockCollector:  # only the mock can be made to refuse
                     return
 
                 splunk.status = 400

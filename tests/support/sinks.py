@@ -2,14 +2,20 @@
 
 import contextlib
 import functools
+import json
 import os
 import shutil
 from pathlib import Path
 
 import jsonschema_rs
+from aiohttp import web
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from tests.support.programs import need, running
+from tests.support.programs import free_port, need, running
+from tests.support.third_party import cached, run
+from tests.support.upstream import serving
+
+HEC_RECEIVER = "github.com/open-telemetry/opentelemetry-collector-contrib/receiver/splunkhecreceiver@v0.147.0"
 
 
 @functools.cache
@@ -39,3 +45,76 @@ def rsyslog(folder, port):
     env = os.environ | {"LD_LIBRARY_PATH": str(modules.parent)}
     with running(command, folder / "rsyslog.log", port=port, env=env):
         yield
+
+
+class MockCollector:
+    """Splunk's HTTP Event Collector, as its manual describes it."""
+
+    outage = "splunk answered 503"
+
+    def __init__(self, _folder):
+        self.events, self.status = [], 200
+
+    @contextlib.contextmanager
+    def running(self):
+        with serving(self._handle) as self.url:
+            yield self
+
+    def fail(self):
+        self.status = 503
+
+    def recover(self):
+        self.status = 200
+
+    async def _handle(self, request):
+        if (request.path, request.headers["Authorization"]) != ("/services/collector/event", "Splunk hec"):
+            return web.Response(status=403)
+        if self.status == 200:
+            self.events += [json.loads(line)["event"] for line in (await request.text()).splitlines()]
+        return web.Response(status=self.status)
+
+
+class OpenTelemetryCollector:
+    """The OpenTelemetry Collector's receiver for that protocol. Building it takes two minutes of CPU."""
+
+    outage = "splunk cannot be reached"
+
+    def __init__(self, folder):
+        need("go")
+        self._folder, self._port = folder, free_port()
+        self.url = f"http://127.0.0.1:{self._port}"
+
+    @contextlib.contextmanager
+    def running(self):
+        with contextlib.ExitStack() as self._exits:
+            self.recover()
+            yield self
+
+    def fail(self):
+        self._process.kill()
+        self._exits.close()
+
+    def recover(self):
+        source = Path(__file__).with_name("hec_receiver.go").read_text()
+
+        def build(folder):
+            (folder / "main.go").write_text(source)
+            for step in (["mod", "init", "receiver"], ["get", HEC_RECEIVER], ["build", "-mod=mod"]):
+                run("go", *step, cwd=folder)
+
+        program = cached("hec", [HEC_RECEIVER, source], build) / "receiver"
+        command = [program, f"127.0.0.1:{self._port}", self._folder / "hec.jsonl"]
+        self._process = self._exits.enter_context(running(command, self._folder / "hec.log", port=self._port))
+
+    @property
+    def events(self):
+        """Also checks what the receiver made of each envelope."""
+        received = [json.loads(line) for line in (self._folder / "hec.jsonl").read_text().split("\n")[:-1]]
+        for each in received:
+            assert round(each["nanoseconds"] / 1e6) == each["event"]["time"]
+            assert each["envelope"] == {
+                "com.splunk.hec.access_token": "hec",
+                "com.splunk.source": "customs",
+                "com.splunk.sourcetype": f"customs:{'alert' if 'finding_info' in each['event'] else 'call'}",
+            }
+        return [each["event"] for each in received]
