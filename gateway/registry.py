@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cachetools import TTLCache
+from cachetools import LRUCache
 
 from gateway.approvals.memory import Memory
 from gateway.approvals.requests import Requests
@@ -20,7 +20,7 @@ from gateway.catalogue.imitation import Imitations
 from gateway.catalogue.pins import Catalogue, Sightings
 from gateway.connections.credentials import PersonalCredentials
 from gateway.connections.records import Connections
-from gateway.endpoint.resources import MAX_REMEMBERED_NAMES, REMEMBER_SECONDS, Claims
+from gateway.endpoint.resources import MAX_REMEMBERED_NAMES, Claims
 from gateway.http.site import Site
 from gateway.identity.verifier import Verifier, verifier_of
 from gateway.inspection.inspector import DeepScan
@@ -92,9 +92,7 @@ class Registry:
             lambda fields: self.in_force.recorder.event("launch", fields),
             lambda text, secret: self.in_force.snapshot.inspector.excerpt(text, secret),
         )
-        self.claims: TTLCache[object, Claims] = TTLCache(
-            MAX_REMEMBERED_NAMES, REMEMBER_SECONDS, getsizeof=lambda claims: claims.size
-        )
+        self.claims = LRUCache[object, Claims](MAX_REMEMBERED_NAMES, lambda claims: claims.size)
         self._keys, self._log = keys, log
         self._definitions = DefinitionCache(control)
         self.in_force: InForce = self.reconcile(config, None)

@@ -475,9 +475,10 @@ class Relay:
             first = (
                 {} if self._record.begun else {"decision": "block", "rule": rule, "step": self._record.step}
             )
-            self._record.close(
-                "cancelled", 499, {"decision": "pass", "reason": "the caller disconnected", **first}
-            )
+            # The worker that handed a call on also hangs up when an endpoint's list goes on without it.
+            may_be_late = self._client.handed_on and self._route.endpoint
+            reason = "the caller disconnected" + (", or its endpoint stopped waiting" if may_be_late else "")
+            self._record.close("cancelled", 499, {"decision": "pass", "reason": reason, **first})
 
     async def _refuse(self, refusal: Refusal) -> tuple[Answer, Refusal]:
         """Records the refusal. Gives its answer, and the refusal as it was masked."""

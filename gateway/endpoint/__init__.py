@@ -1,7 +1,9 @@
 """One URL for several routes. Each request becomes a call of one route, or one of each, decided as usual.
 
 relay.py      finds the route that a request is for, or gathers the answers of all
-parts.py      one route's part of a request, and its answer
+parts.py      asks the routes, each in a call of its own
 lists.py      merges lists, and names what is in them
-resources.py  finds the route that a resource's URI belongs to
+news.py       follows each route's stream for a subscription
+uris.py       translates between a caller's URIs and each route's own
+resources.py  decides whose a URI is, from what the routes list
 """

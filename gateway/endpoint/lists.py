@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
+from gateway.endpoint.resources import QUALIFIED, qualified
 from gateway.inspection.stand_ins import EXPLANATION
 from gateway.protocol.jsontext import Members, get, members, parsed
 from schemas.config.routes import MAX_NAME_CHARACTERS
@@ -12,7 +13,6 @@ PAGE_ITEMS: Final = 2000  # large, since many clients read only the first page
 # In a result's `_meta`: what the list lacks, and why.
 OMITTED: Final = "customs/omitted"
 
-_QUALIFIED: Final = "customs://"
 _FIELDS: Final = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
 
 
@@ -26,12 +26,6 @@ class Listed(NamedTuple):
 def route_of(name: str, routes: Iterable[str]) -> str | None:
     """The route whose tool or prompt has this name at the endpoint. The longest name that fits decides."""
     return max((route for route in routes if name.startswith(f"{route}_")), key=len, default=None)
-
-
-def unqualified(uri: str) -> tuple[str, str]:
-    """The route and its own URI, for a resource that several routes have; otherwise no route."""
-    route, _, own = uri.removeprefix(_QUALIFIED).partition("/")
-    return (route, own) if uri.startswith(_QUALIFIED) else ("", uri)
 
 
 def names_in(listed: Listed, key: str) -> dict[str, list[str]]:
@@ -52,8 +46,8 @@ def merged(
         rivals = [other for other in routes if other.startswith(f"{route}_")]
         for item, name in zip(own_items, names[route], strict=True):
             if field != "name":
-                is_ambiguous = owners[name] > 1 or name in contested or name.startswith(_QUALIFIED)
-                items.append(item | {field: f"{_QUALIFIED}{route}/{name}"} if is_ambiguous else item)
+                is_ambiguous = owners[name] > 1 or name in contested or name.startswith(QUALIFIED)
+                items.append(item | {field: qualified(route, name)} if is_ambiguous else item)
             elif len(full := f"{route}_{name}") > MAX_NAME_CHARACTERS:
                 omitted.append(
                     {"route": route, "reason": f"{full} has over {MAX_NAME_CHARACTERS} characters"}

@@ -24,10 +24,11 @@ from gateway.upstream.transport import QUIET_SECONDS, Outgoing
 MAX_QUESTIONS = 100  # that a server has asked and nobody has answered
 
 SUBSCRIPTION = META + "subscriptionId"
-NEWS = frozenset(
-    {"notifications/resources/updated"}
-    | {f"notifications/{noun}/list_changed" for noun in ("tools", "prompts", "resources")}
-)
+# The news that a list has changed, and the name under which a modern subscription asks for it.
+LIST_CHANGES = {
+    f"notifications/{noun}/list_changed": f"{noun}ListChanged" for noun in ("tools", "prompts", "resources")
+}
+NEWS = frozenset({"notifications/resources/updated", *LIST_CHANGES})
 
 
 class Pipe(Protocol):

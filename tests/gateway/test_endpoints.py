@@ -5,9 +5,10 @@ import contextlib
 import json
 
 import pytest
+from aiohttp import web
 
 from gateway.endpoint import lists
-from gateway.endpoint.parts import LATE_SECONDS
+from gateway.endpoint.news import LATE_SECONDS
 from tests.gateway.test_streams import LISTEN, event, hanging, next_message
 from tests.support.conversation import Conversation
 from tests.support.stack import EVERYTHING, Stack, connect
@@ -25,8 +26,10 @@ def _served(tmp_path_factory):
         }
         routes["crm"]["agents"] |= {"narrow": {"tools": ["get_*"]}}
         routes["down"] = {"upstream": "http://127.0.0.1:1/mcp", "agents": {"bot": {"tools": ["*"]}}}
+        routes["gone"] = routes["down"] | {"agents": {"bot": EVERYTHING}}
         routes["personal"] = routes["down"] | {"credential": {"type": "connect"}}
         endpoints = {"all": {"routes": ["files", "crm", "crm_eu", "down"], "legacy": True, "list_seconds": 2}}
+        endpoints["holey"] = {"routes": ["files", "crm", "gone"]}
         endpoints["mine"] = {"routes": ["files", "personal"]}
         stack = Stack(tmp_path_factory.mktemp("endpoints"), routes=routes, endpoints=endpoints)
         started.enter_context(stack.running("gateway"))
@@ -94,6 +97,8 @@ def test_a_slow_server_costs_only_its_own_tools(stack, servers):
     servers["files"].answers["tools/list"], servers["crm"].tools = slow, [tool("get_a")]
     listed = stack.send("tools/list", route="all")
     assert names(listed) == ["crm_get_a"] and "list_seconds" in listed.result["_meta"][OMITTED][1]["reason"]
+    closed = [each["record"] for each in stack.events("close") if each["record"]["route"] == "files"][-1]
+    assert (closed["outcome"], closed["reason"]) == ("timeout", "it did not answer in 2 s (list_seconds)")
 
 
 def test_a_server_that_is_not_connected_offers_the_tool_that_gives_its_link(stack, servers):
@@ -151,6 +156,54 @@ def test_a_server_cannot_take_a_uri_of_anothers_template_by_listing_it(stack, se
     assert names(stack.send("resources/list", **asked), "resources", "uri") == ["customs://files/notes://7"]
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_link_in_a_result_can_be_read_through_the_endpoint(stack, servers, streamed):
+    own = ["crm://a", "both://a", "made://just-now", "customs://files/x", "https://example.com/a"]
+    result = {"content": [{"type": "resource_link", "uri": uri, "name": "n"} for uri in own]}
+
+    async def as_events(received):
+        response = await received.stream()
+        await response.write(b"data: %s\n\n" % received.reply(result))
+        return response
+
+    for name, each in servers.items():
+        each.answers["resources/list"] = {"resources": [{"uri": f"{name}://a"}, {"uri": "both://a"}]}
+        each.answers["resources/read"] = lambda r, name=name: {"contents": [{**r.params, "text": name}]}
+    servers["crm"].answers["link"] = as_events if streamed else result
+    asked = {"route": "all", "token": stack.token("all", "linker")}
+    uris = names(stack.call("crm_link", **asked), "content", "uri")
+    assert uris == [own[0], *(f"customs://crm/{uri}" for uri in own[1:4]), own[4]]
+    for uri in uris[:4]:
+        (read,) = stack.send("resources/read", {"uri": uri}, **asked).result["contents"]
+        assert (read["uri"], read["text"]) == (uri, "crm")
+
+
+def test_a_server_that_is_down_neither_blocks_the_others_resources_nor_loses_its_own(stack, servers):
+    def read(uri):
+        return stack.send("resources/read", {"uri": uri}, route="holey")
+
+    servers["files"].answers["resources/list"] = {"resources": [{"uri": "files://a"}]}
+    servers["crm"].answers["resources/list"] = {"resources": [{"uri": "crm://a"}]}
+    servers["files"].answers["resources/read"] = {"contents": []}
+    assert read("files://a").result["contents"] == []
+    assert "could be gone's" in read("files://unlisted").error["message"]
+    servers["crm"].answers["resources/list"] = lambda _: web.Response(status=503)
+    servers["files"].answers["resources/list"] = {"resources": [{"uri": "crm://a"}]}
+    listed = stack.send("resources/list", route="holey")
+    assert names(listed, "resources", "uri") == ["customs://files/crm://a"]
+    assert "both files and crm" in read("crm://a").error["message"]
+
+
+def test_a_legacy_subscriber_hears_of_a_resource_by_the_uri_in_its_list(stack, servers):
+    for each in servers.values():
+        each.answers["resources/list"] = {"resources": [{"uri": "both://a"}]}
+    servers["crm"].answers["GET"] = hanging(event("notifications/resources/updated", uri="both://a"))
+    legacy = {"route": "all", "modern": False, "token": stack.token("all", "old-subscriber")}
+    url, _, _, headers, _ = stack.request("ping", **legacy)
+    with connect(url, "GET", None, headers) as stream:
+        assert next_message(stream)["params"]["uri"] == "customs://crm/both://a"
+
+
 def test_tasks_and_request_states_go_back_only_to_the_server_that_gave_them(stack, servers):
     servers["crm"].answers |= {
         "export": {"resultType": "task", "taskId": "t1"},
@@ -168,13 +221,19 @@ def test_tasks_and_request_states_go_back_only_to_the_server_that_gave_them(stac
 def test_one_subscription_carries_the_news_of_every_route(stack, servers):
     for name, each in servers.items():
         news = event("notifications/resources/updated", uri=f"{name}://a")
+        each.answers["resources/list"] = {"resources": [{"uri": f"{name}://a"}]}
         each.answers["subscriptions/listen"] = hanging(
             event("notifications/subscriptions/acknowledged"), news
         )
     wanted = {"notifications": {"toolsListChanged": True, "resourceSubscriptions": ["customs://crm/crm://a"]}}
-    with connect(*stack.request("subscriptions/listen", wanted, route="all")) as stream:
+    token = stack.token("all", "subscriber")
+    with connect(*stack.request("subscriptions/listen", wanted, route="all", token=token)) as stream:
         assert next_message(stream)["method"].endswith("acknowledged")
-        assert {next_message(stream)["params"]["uri"] for _ in servers} == {f"{name}://a" for name in servers}
+        assert {next_message(stream)["params"]["uri"] for _ in servers} == {
+            "customs://crm/crm://a",
+            "files://a",
+            "crm_eu://a",
+        }
     asked = {
         name: each.of("subscriptions/listen")[0].params["notifications"] for name, each in servers.items()
     }
@@ -194,6 +253,18 @@ def test_a_route_whose_server_drops_its_stream_is_listened_to_again(stack, serve
     with connect(*stack.request("subscriptions/listen", LISTEN, route="all")) as stream:
         assert next_message(stream)["method"].endswith("acknowledged")
         assert next_message(stream)["method"] == "notifications/tools/list_changed"
+
+
+def test_a_server_that_was_down_is_tried_again_and_the_subscriber_is_told(stack, servers):
+    def down(_):
+        servers["crm"].answers["subscriptions/listen"] = hanging()
+        return web.Response(status=503)
+
+    servers["crm"].answers["subscriptions/listen"] = down
+    with connect(*stack.request("subscriptions/listen", LISTEN, route="all")) as stream:
+        _, news = next_message(stream), next_message(stream)
+    assert news["method"] == "notifications/tools/list_changed"
+    assert [len(servers[name].of("subscriptions/listen")) for name in ("crm", "files")] == [2, 1]
 
 
 def test_a_subscriber_is_told_of_a_server_that_was_slow_to_start(stack, servers):

@@ -9,7 +9,7 @@ from gateway.protocol.messages import CAPABILITIES_KEY, LISTS, META
 from gateway.protocol.revisions import MODERN
 from gateway.refusal import INVALID_PARAMS, METHOD_NOT_FOUND
 from gateway.upstream import pieces
-from gateway.upstream.conversation import SUBSCRIPTION, Conversation, Inbox
+from gateway.upstream.conversation import LIST_CHANGES, SUBSCRIPTION, Conversation, Inbox
 from gateway.upstream.pieces import SILENCE, Pieces
 from gateway.upstream.translation.sessions import QUESTIONS
 from gateway.upstream.transport import Outgoing
@@ -23,9 +23,6 @@ _MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _NOT_FOUND, _URL_NEEDED = -32002, -32042  # codes that 2026-07-28 forbids
-_KINDS = {
-    f"notifications/{noun}/list_changed": f"{noun}ListChanged" for noun in ("tools", "prompts", "resources")
-}
 
 
 def worker_of(state: Any) -> int | None:
@@ -162,7 +159,7 @@ async def _subscription(message: Members, outgoing: Outgoing, conversation: Conv
     )
     granted: Members = {
         kind: True
-        for method, kind in _KINDS.items()
+        for method, kind in LIST_CHANGES.items()
         if get(wanted, kind) and get(offered, method.split("/")[1], "listChanged")
     }
     uris = get(wanted, "resourceSubscriptions") if get(offered, "resources", "subscribe") else None
@@ -180,7 +177,7 @@ async def _subscription(message: Members, outgoing: Outgoing, conversation: Conv
             )
             yield (
                 news | {"params": params | tag}
-                if _KINDS.get(method) in granted or (watched and "uri" in params)
+                if LIST_CHANGES.get(method) in granted or (watched and "uri" in params)
                 else SILENCE
             )
     finally:

@@ -13,7 +13,7 @@ from gateway.protocol.messages import CAPABILITIES_KEY, META, RESPONSE, STREAM, 
 from gateway.protocol.revisions import MODERN
 from gateway.refusal import DENIED, METHOD_NOT_FOUND, too_slow
 from gateway.upstream import pieces
-from gateway.upstream.conversation import NEWS
+from gateway.upstream.conversation import LIST_CHANGES, NEWS
 from gateway.upstream.pieces import SILENCE, Pieces
 from gateway.upstream.translation.sessions import OURSELVES, QUESTIONS, Session
 from gateway.upstream.transport import QUIET_SECONDS, Outgoing
@@ -163,7 +163,7 @@ async def _news(wishes: _Wishes, meta: Members, ask: Ask) -> Pieces:
     yield SILENCE
     while True:
         wishes.changed.clear()
-        wanted: Members = {f"{noun}ListChanged": True for noun in ("tools", "prompts", "resources")}
+        wanted: Members = dict.fromkeys(LIST_CHANGES.values(), True)
         wanted |= {"resourceSubscriptions": sorted(wishes.resources)} if wishes.resources else {}
         stream = ask(pieces.request("subscriptions/listen", {"notifications": wanted, "_meta": meta}, "news"))
         changed, coming, ended = asyncio.ensure_future(wishes.changed.wait()), None, False
