@@ -195,9 +195,19 @@ def test_a_server_that_is_down_neither_blocks_the_others_resources_nor_loses_its
 
 
 def test_a_legacy_subscriber_hears_of_a_resource_by_the_uri_in_its_list(stack, servers):
+    def begin(received):
+        body = received.reply({"protocolVersion": "2025-11-25", "capabilities": {}})
+        return web.Response(body=body, content_type="application/json", headers={"Mcp-Session-Id": "s"})
+
     for each in servers.values():
-        each.answers["resources/list"] = {"resources": [{"uri": "both://a"}]}
-    servers["crm"].answers["GET"] = hanging(event("notifications/resources/updated", uri="both://a"))
+        each.answers |= {"initialize": begin, "resources/list": {"resources": [{"uri": "both://a"}]}}
+    news = event("notifications/resources/updated", uri="both://a")
+
+    async def later(received):
+        await asyncio.sleep(0.2)
+        return await hanging(news)(received)
+
+    servers["crm"].answers["GET"] = later
     legacy = {"route": "all", "modern": False, "token": stack.token("all", "old-subscriber")}
     url, _, _, headers, _ = stack.request("ping", **legacy)
     with connect(url, "GET", None, headers) as stream:
