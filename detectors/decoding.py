@@ -14,9 +14,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
-from itertools import accumulate, compress
+from itertools import accumulate
 from typing import Final
 from urllib.parse import unquote_to_bytes
+
+from detectors.patterns import occurring
 
 MAX_REMEMBERED_SPELLINGS: Final = 50_000
 _BLOCK_BYTES: Final = 16_384
@@ -36,8 +38,10 @@ _PERCENT = (
     rb"%(?:25)?(?:[2-7]" + _HEX + rb"|0[9aAdD])|%[c-fC-F]" + _HEX + rb"(?:%[89abAB]" + _HEX + rb"){1,3}"
 )
 
+_ANY_ESCAPE = rb"\\u" + _HEX + rb"{4}|\\/"
+_SORTS = (_ANY_ESCAPE, _PERCENT, _FOLDED_UTF8)
 # For Hyperscan: matches wherever a message differs from its decoded text.
-NEEDS_DECODING: Final = rb"\\u" + _HEX + rb"{4}|\\/|" + _PERCENT + b"|" + _FOLDED_UTF8
+NEEDS_DECODING: Final = b"|".join(_SORTS)
 
 _TERMINAL_CODE = rb"u001[bB](?:\[(?!CUSTOMS-)[0-9;:?]{0,40}[A-Za-z]|\(B)"  # never the head of a mask
 _SURROGATE_PAIR = rb"u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}" % (_HEX, _HEX)
@@ -93,10 +97,9 @@ _read_short = lru_cache(MAX_REMEMBERED_SPELLINGS)(_read)
 
 
 @cache
-def _spellings(escapes: bool, percent: bool, utf8: bool) -> re.Pattern[bytes]:
+def _spellings(sorts: tuple[bytes, ...]) -> re.Pattern[bytes]:
     """A pattern for just these sorts of spelling, since one that begins with one byte is much faster."""
-    sorts = compress((_UNICODE_ESCAPE, _PERCENT, _FOLDED_UTF8), (escapes, percent, utf8))
-    return re.compile(b"(%b)" % (b"|".join(sorts)))
+    return re.compile(b"(%b)" % b"|".join(_UNICODE_ESCAPE if sort == _ANY_ESCAPE else sort for sort in sorts))
 
 
 def _blocks(raw: bytes, size: int) -> Iterator[bytes]:
@@ -151,14 +154,14 @@ class DecodedMessage:
     """`text` is the message as its reader sees it."""
 
     def __init__(self, raw: bytes) -> None:
-        self._bulk = _BulkDecoded(raw) if raw.count(b"\\u") * _DENSE_ESCAPES > len(raw) else None
-        raw = self._bulk.text if self._bulk else raw
         # Plain and respelled pieces alternate; these are the offsets at which each ends.
         self._raw_ends, self._ends = array("q", [0]), array("q", [0])
+        is_dense = occurring(raw, _ANY_ESCAPE) and raw.count(b"\\u") * _DENSE_ESCAPES > len(raw)
+        self._bulk = _BulkDecoded(raw) if is_dense else None
         parts = []
-        for block in _blocks(raw, _BLOCK_BYTES):
-            sorts = b"\\u" in block or b"\\/" in block, b"%" in block, not block.isascii()
-            pieces = [*_spellings(*sorts).split(block), b""] if any(sorts) else [block, b""]
+        for block in _blocks(self._bulk.text if self._bulk else raw, _BLOCK_BYTES):
+            sorts = occurring(block, *_SORTS)
+            pieces = [*_spellings(sorts).split(block), b""] if sorts else [block, b""]
             self._raw_ends.extend(accumulate(map(len, pieces), initial=self._raw_ends.pop()))
             readings = {each: (_read_short if len(each) <= 16 else _read)(each) for each in set(pieces[1::2])}
             pieces[1::2] = map(readings.__getitem__, pieces[1::2])

@@ -2,14 +2,20 @@
 
 import base64
 import json
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from itertools import groupby
+from operator import attrgetter
 
 from detectors.decoding import DecodedMessage, json_string, unescape
 from detectors.finding import Finding
 from detectors.structure import Structure
 
-Replacement = tuple[Finding, str | int | None]
+Replacement = tuple[Finding, bytes]  # what takes the finding's place, which must need no escapes
+# Gives the replacements for a document's findings. Both are in the order of their starts.
+Spell = Callable[[bytes, Sequence[Finding]], Iterable[Replacement]]
+
+_class, _inner, _span = attrgetter("cls"), attrgetter("inner"), attrgetter("start", "end")
 
 
 def marker(cls: str, hint: str = "") -> str:
@@ -51,37 +57,48 @@ class Depths:
         return structure.region_at(decoded.position(offset)).depth
 
 
-def _spliced_blob(encoded: bytes, replacements: list[Replacement]) -> bytes:
-    text = json.loads(splice(json_string(blob_text(DecodedMessage(encoded).text) or ""), replacements))
-    return base64.b64encode(text.encode(errors="surrogateescape"))
+@cache
+def _marker_bytes(cls: str) -> bytes:
+    return marker(cls).encode()
 
 
-def splice(raw: bytes, replacements: Iterable[Replacement]) -> bytes:
+def _markers(_raw: bytes, found: Sequence[Finding]) -> Iterable[Replacement]:
+    return zip(found, map(_marker_bytes, map(_class, found)), strict=True)
+
+
+def _in_base64(raw: bytes, found: Iterable[Finding], spell: Spell) -> Iterator[Replacement]:
+    """Each Base64 text again, with the findings inside it replaced."""
+    for (start, end), group in groupby(found, _span):
+        outer = list(group)
+        document = json_string(blob_text(DecodedMessage(raw[start:end]).text) or "")
+        text = json.loads(splice(document, [each.inner for each in outer if each.inner], spell))
+        yield outer[0], base64.b64encode(text.encode(errors="surrogateescape"))
+
+
+def splice(raw: bytes, found: Sequence[Finding], spell: Spell = _markers) -> bytes:
     """The message with each finding replaced, still valid JSON at every depth, in linear time.
 
-    Text is escaped for its place, and quoted where it replaces a number. Where findings overlap, all that
-    they cover is removed; one that lies inside another leaves no replacement of its own.
+    The findings are in the order of their starts. What replaces a number is quoted. Where findings overlap,
+    all that they cover is removed; one that lies inside another leaves no replacement of its own.
     """
+    if any(map(_inner, found)):
+        plain = spell(raw, [each for each in found if not each.inner])
+        both = [*_in_base64(raw, filter(_inner, found), spell), *plain]
+        replacements: Iterable[Replacement] = sorted(both, key=lambda each: each[0].start)
+    else:
+        replacements = spell(raw, found)
     pieces: list[bytes] = []
-    blobs: dict[tuple[int, int], tuple[int, list[Replacement]]] = {}
-    depths, done = Depths(raw), 0
-    for finding, new in sorted(replacements, key=lambda each: (each[0].start, -each[0].end)):
-        start, end, inner = finding.start, finding.end, finding.inner
-        if inner is not None and (end > done or (start, end) in blobs):
-            blobs.setdefault((start, end), (len(pieces) + 1, []))[1].append((inner, new))
-        if end <= done:
+    previous, done = -1, 0
+    for finding, new in replacements:
+        if finding.end <= done:
             continue
-        if not isinstance(new, str):
-            spelled = b"null" if new is None else b"%d" % new
-        elif finding.bare:
-            spelled = escaped(json_string(new).decode(), finding.depth)
-        elif new.isprintable() and '"' not in new and "\\" not in new:
-            spelled = new.encode()
+        if finding.bare:
+            quote = escaped('"', finding.depth)
+            new = quote + new + quote
+        if finding.start == previous:
+            pieces[-1] = new
         else:
-            spelled = escaped(new, depths.at(start))
-        pieces += raw[done:start], spelled
-        done = end
-    for (start, end), (index, inside) in blobs.items():
-        pieces[index] = _spliced_blob(raw[start:end], inside)
+            pieces += raw[done : finding.start], new
+        previous, done = finding.start, finding.end
     pieces.append(raw[done:])
     return b"".join(pieces)

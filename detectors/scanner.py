@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Final
 
-import hyperscan
-
 from detectors import decoding, rules
 from detectors.decoding import json_string
 from detectors.finding import Finding, MessageKind, TooManyFindings
-from detectors.masking import marker, splice
+from detectors.masking import splice
+from detectors.patterns import Patterns
 from detectors.scan import TOO_MUCH_WORK, Scan
 from detectors.spans import final_findings, in_code_points
 from schemas.config.detection import CustomClass
@@ -19,12 +18,9 @@ MAX_FINDINGS: Final = 250_000
 
 
 @lru_cache(maxsize=4)
-def _compile(patterns: tuple[bytes, ...]) -> hyperscan.Database:
+def _compile(patterns: tuple[bytes, ...]) -> Patterns:
     """Pattern 0 matches, once, if the message needs decoding. The given ones follow."""
-    database = hyperscan.Database()
-    flags = [hyperscan.HS_FLAG_SINGLEMATCH] + [0] * len(patterns)
-    database.compile([decoding.NEEDS_DECODING, *patterns], ids=list(range(len(flags))), flags=flags)
-    return database
+    return Patterns([decoding.NEEDS_DECODING, *patterns], once=[0])
 
 
 class Scanner:
@@ -33,9 +29,8 @@ class Scanner:
     def __init__(self, classes: Mapping[str, CustomClass] = {}, max_findings: int = MAX_FINDINGS) -> None:
         self.max_findings = max_findings
         triggers, self._sweeps = rules.assemble(classes, self._scan_inside)
-        self._database = _compile(tuple(trigger.pattern for trigger in triggers))
+        self._patterns = _compile(tuple(trigger.pattern for trigger in triggers))
         self._confirmers = [(trigger.confirm, trigger.cost) for trigger in triggers]
-        self._spare_scratch: list[hyperscan.Scratch] = []  # each running scan needs one of its own
 
     def scan_json(self, raw: bytes, kind: MessageKind = "result") -> list[Finding]:
         """The findings in a JSON value, in order, with offsets in its bytes. Raises `TooManyFindings`."""
@@ -50,17 +45,9 @@ class Scanner:
         return found
 
     def _run(self, scan: Scan) -> list[Finding]:
-        try:
-            scratch = self._spare_scratch.pop()
-        except IndexError:
-            scratch = hyperscan.Scratch(self._database)
-        try:
-            self._database.scan(scan.raw, self._on_match, 0, scan, scratch)
-        except hyperscan.ScanTerminated:
+        if not self._patterns.search(scan.raw, self._on_match, scan):
             scan.decode()
-            self._database.scan(scan.text, self._on_match, 0, scan, scratch)
-        finally:
-            self._spare_scratch.append(scratch)
+            self._patterns.search(scan.text, self._on_match, scan)
         for sweep in self._sweeps:
             sweep(scan)
         return final_findings(scan) if scan.found else []
@@ -86,7 +73,7 @@ class Scanner:
 
     def mask_json(self, raw: bytes, spared: str = "") -> bytes:
         """The message with every finding replaced by its marker, but for those of the `spared` class."""
-        return splice(raw, [(each, marker(each.cls)) for each in self.scan_json(raw) if each.cls != spared])
+        return splice(raw, [each for each in self.scan_json(raw) if each.cls != spared])
 
     def mask_text(self, text: str, spared: str = "") -> str:
         raw = json_string(text)

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 _OPENS_JSON = re.compile(rb'(?: |\\++[nrt])*+(?:[\[{]|\\++")')
@@ -53,36 +54,36 @@ class Structure:
     def __init__(self, text: bytes, start: int = 0, end: int | None = None, depth: int = 0) -> None:
         self._text, self._depth = text, depth
         self._children: dict[int, Structure | None] = {}
-        end = len(text) if end is None else end
-        # Gaps and strings alternate: piece i runs from _starts[i] to _ends[i].
-        self._starts, self._ends = [start], []
-        next_delimiter = delimiters(depth).match
-        while found := next_delimiter(text, start, end):
-            start = found.end()
-            self._ends.append(found.start(1))
-            self._starts.append(start)
-        self._ends.append(end)
+        # Once the escaped backslashes and quotes are blanked out, every delimiter that is left is a real one.
+        backslash = b"\\" * 2**depth
+        delimiter, span = backslash[1:] + b'"', text[start:end]
+        for escape in (backslash * 2, backslash + delimiter):
+            span = span.replace(escape, bytes(len(escape)))
+        # Gaps and strings alternate: piece i starts at _starts[i], and a delimiter ends it.
+        self._delimiter = len(delimiter)
+        lengths = map(self._delimiter.__add__, map(len, span.split(delimiter)))
+        self._starts = list(accumulate(lengths, initial=start))
 
     def region_at(self, position: int) -> Region:
-        piece = bisect_right(self._starts, position) - 1
+        piece = bisect_right(self._starts, position, hi=len(self._starts) - 1) - 1
         child = self._child(piece)
         return child.region_at(position) if child else self._region(piece)
 
     def strings(self) -> Iterator[Region]:
         """Every string that holds no JSON, in order."""
-        for piece in range(1, len(self._starts), 2):
+        for piece in range(1, len(self._starts) - 1, 2):
             child = self._child(piece)
             yield from child.strings() if child else (self._region(piece),)
 
     def _region(self, piece: int) -> Region:
-        return Region(self._starts[piece], self._ends[piece], self._depth + piece % 2, bool(piece % 2))
+        end = self._starts[piece + 1] - self._delimiter
+        return Region(self._starts[piece], end, self._depth + piece % 2, bool(piece % 2))
 
     def _child(self, piece: int) -> "Structure | None":
-        start, end = self._starts[piece], self._ends[piece]
-        if not piece % 2:
+        start, end, depth, in_string = self._region(piece)
+        if not in_string:
             return None
         if piece not in self._children:
-            depth = self._depth + 1
             nested = _OPENS_JSON.match(self._text, start, end) and _is_json(self._text[start:end], depth)
             self._children[piece] = Structure(self._text, start, end, depth) if nested else None
         return self._children[piece]

@@ -27,12 +27,12 @@ def masked_payload(payload: str, deep_findings: Iterable[Row], *, from_model: bo
     It is also scanned now, since that tier may be behind or have read only a part, and never reads spans.
     A model's own words often say what to do next, and are not taken for an injection.
     """
-    from detectors import marker, splice
+    from detectors import splice
 
     spans = ((start, end, found["cls"]) for found in deep_findings for start, end in found.get("spans", ()))
     raw = _replaced(payload, spans).encode()
-    found = (each for each in _built_in_scanner().scan_json(raw) if not from_model or each.cls != "injection")
-    return splice(raw, ((each, marker(each.cls)) for each in found)).decode()
+    found = [each for each in _built_in_scanner().scan_json(raw) if not from_model or each.cls != "injection"]
+    return splice(raw, found).decode()
 
 
 def without_names(row: Row) -> Row:

@@ -127,7 +127,7 @@ def _words_of(name: str) -> str:
 
 
 def _is_filled(value: str) -> bool:
-    return bool(value) and not value.startswith(("[CUSTOMS-", "customs1."))
+    return bool(value) and not value.startswith("[CUSTOMS-")
 
 
 class FieldTypes:

@@ -7,6 +7,7 @@ from typing import Final
 from detectors.injection import cues, word_model
 from detectors.injection.extent import instructions
 from detectors.injection.sentences import Sentence, sentence_at, spans
+from detectors.patterns import occurring
 from detectors.scan import Scan, Trigger, match_length
 
 _GLANCE: Final = 240  # bytes on each side of a trigger, in which its sentence is looked for
@@ -88,6 +89,7 @@ def _near_trigger(scan: Scan, end: int) -> int | None:
 
 # Tag characters spell ASCII that no screen shows. Their one honest use, a region's flag, takes at most seven.
 _TAGS = rb"(?:\xf3\xa0[\x80\x81][\x80-\xbf]|\\{1,64}u[dD][bB]40\\{1,64}u[dD][cC][0-7][0-9a-fA-F]){8,}+"
+_ANY_TAG = rb"\xf3\xa0|\\u[dD][bB]40"
 _OVERRIDE = rb'(?:\xe2\x80\xae|\\{1,64}u202[eE])[^"\\]++'
 _HIDDEN = {False: re.compile(_TAGS), True: re.compile(_TAGS + b"|" + _OVERRIDE)}
 
@@ -97,7 +99,7 @@ def sweep(scan: Scan) -> None:
     in_description, raw = scan.kind == "description", scan.raw
     if not (in_description or scan.decoded):
         return
-    if scan.decoded and (in_description or b"\xf3" in raw or b"b40" in raw or b"B40" in raw):
+    if scan.decoded and (in_description or occurring(raw, _ANY_TAG)):
         for found in _HIDDEN[in_description].finditer(raw):
             scan.add_anywhere("injection", "injection.hidden", *map(scan.decoded.position, found.span()))
     for string in scan.structure.strings() if in_description else ():

@@ -1,4 +1,4 @@
-"""What Customs itself writes into traffic: markers, stand-ins and sealed handles."""
+"""What Customs itself writes into traffic: markers and stand-ins."""
 
 import base64
 import re
@@ -12,7 +12,6 @@ _STAND_IN = re.compile(rb"(?:SEALED|PSEUDONYM):\w{1,64}:[\w-]++\]")
 _REMAINS = re.compile(
     rb"(?i:SEALED|PSEUDONYM|REDACTED):[\w:-]*+|(?:S|SE|SEAL?|SEALED?|PSEU\w*|REDAC\w*)?(?![\w.-])"
 )
-_HANDLE = re.compile(rb"[\w-]*+")
 _BASE64_LABEL = re.compile(rb"(?:data:[\w/+.=;-]*;base64,)?")
 
 
@@ -33,12 +32,6 @@ def _mask(scan: Scan, end: int) -> int | None:
     return found.end() if found else None
 
 
-def _handle(scan: Scan, end: int) -> int:
-    stop = end + scan.length_of(_HANDLE, end)
-    scan.exempt.append((end - len(b"customs1."), stop))
-    return stop
-
-
 def _encoded_mask(scan: Scan, end: int) -> int | None:
     """Reports the whole string, which is taken to be Base64."""
     if scan.kind != "arguments":
@@ -57,6 +50,5 @@ def _in_base64(before: int) -> bytes:
 
 TRIGGERS = [
     Trigger(rb"(?i:CUSTOMS-)", _mask),
-    Trigger(rb"customs1\.", _handle),
     Trigger(b"|".join(map(_in_base64, range(3))), _encoded_mask),
 ]

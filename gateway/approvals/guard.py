@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 import orjson
 
-from detectors import marker, splice
+from detectors import splice
 from gateway import links, threads
 from gateway.approvals.containment import ContainedCall, Danger
 from gateway.approvals.destinations import Destination
@@ -171,7 +171,8 @@ class Guard:
     def _without_secrets(self, raw: bytes) -> str:
         found = self._cleared.call.route.inspector.scanner.scan_json(raw, "arguments")
         found += self._cleared.echoes.find(raw) if self._cleared.echoes else ()
-        text = splice(raw, [(it, marker(it.cls)) for it in found if it.cls == "secret" and not it.sample])
+        found.sort(key=lambda it: it.start)
+        text = splice(raw, [it for it in found if it.cls == "secret" and not it.sample])
         return text.decode(errors="replace")
 
 

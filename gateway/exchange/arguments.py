@@ -26,7 +26,10 @@ def clear(call: Authorized, tool: KnownTool, deep: DeepScan | None = None) -> Cl
         return Cleared(call, b"", headers, None, None, stand_ins)
     message, token, clearance = request.message, call.caller.token, call.permit.arguments
     inspect, scrubbed = call.route.inspector.inspect, token.secret.scrub(message.raw)
-    inspection = inspect(scrubbed, message.value, "arguments", clearance, stand_ins, deep, restorer)
+    handles = call.caller.seals.handles
+    inspection = inspect(
+        scrubbed, message.value, "arguments", clearance, stand_ins, deep, restorer, handles=handles
+    )
     passed = _passed(call)
     if undeclared := _undeclared(request, tool) | passed:
         beside = inspect(orjson.dumps(undeclared), {}, "arguments", clearance, stand_ins)

@@ -41,9 +41,9 @@ def judge(
     call, message = cleared.call, received.value
     outcome = _outcome(message) if received.answers else None
     raw, change = _edited(call, received, served)
-    clearance = _clearance(call, received)
+    clearance, sealed = _clearance(call, received), call.caller.seals.handles
     inspection = call.route.inspector.inspect(
-        raw, message, "result", clearance, cleared.stand_ins, deep, echoes=cleared.echoes
+        raw, message, "result", clearance, cleared.stand_ins, deep, None, cleared.echoes, sealed
     )
     if received.scrubbed:
         inspection.include(_SCRUBBED)

@@ -8,13 +8,15 @@ import re
 from collections.abc import Iterable
 
 from detectors import marker
-from detectors.decoding import DecodedMessage
+from detectors.decoding import NEEDS_DECODING, DecodedMessage
 from detectors.masking import escaped
+from detectors.patterns import occurring
 
 # A shorter one would match ordinary text by chance.
 MIN_SECRET_BYTES = 8
 REMEMBERED_RENEWALS = 3
 
+_BLOB_KEY = b'"blob"'
 _BLOB = re.compile(rb'("blob"\s*:\s*")((?:[\w+/=-]++|\\[/nr])++)')
 
 
@@ -46,9 +48,13 @@ class Secret:
 
     def scrub(self, raw: bytes) -> bytes:
         """The message with a marker in place of each secret; the very same object if it holds none."""
-        for plain in self._plain:
-            raw = _without(plain, raw)
-        if self._plain and b'"blob"' in raw and (scrubbed := _BLOB.sub(self._scrub_blob, raw)) != raw:
+        if not self._plain:
+            return raw
+        signs = occurring(raw, NEEDS_DECODING, _BLOB_KEY)
+        if NEEDS_DECODING in signs or any(map(raw.__contains__, self._plain)):
+            for plain in self._plain:
+                raw = _without(plain, raw)
+        if _BLOB_KEY in signs and (scrubbed := _BLOB.sub(self._scrub_blob, raw)) != raw:
             return scrubbed
         return raw
 
@@ -63,8 +69,6 @@ class Secret:
 
 
 def _without(secret: bytes, raw: bytes) -> bytes:
-    if raw.isascii() and not (secret in raw or b"%" in raw or b"\\u" in raw or b"\\/" in raw):
-        return raw
     decoded, pieces, done = DecodedMessage(raw), [], 0
     for match in re.finditer(re.escape(secret), decoded.text) if secret in decoded.text else ():
         start, end = decoded.raw_span(*match.span())

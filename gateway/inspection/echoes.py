@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
-from detectors import Finding, marker, splice
+from detectors import Finding, splice
 from detectors.decoding import DecodedMessage, json_string, unescape
 from detectors.masking import escaped
 from detectors.structure import Structure
@@ -51,7 +51,7 @@ class Echoes:
     def mask(self, text: str) -> str:
         """For text that is no message, such as an error page: a marker in place of each value."""
         raw = json_string(text)
-        found = [(each, marker(each.cls)) for each in self.find(raw)]
+        found = list(self.find(raw))
         return str(json.loads(splice(raw, found))) if found else text
 
 

@@ -1,16 +1,17 @@
 """Scans a message once, and gives its two masked forms: one for its reader and one for the record."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
-from detectors import Finding, MessageKind, Scanner, TooManyFindings, fingerprints, marker, splice
+from detectors import Finding, MessageKind, Scanner, TooManyFindings, fingerprints, splice
 from gateway.identity.secret import Secret
 from gateway.inspection import opaque
 from gateway.inspection.echoes import Echoes
-from gateway.inspection.masks import Masks
+from gateway.inspection.masks import Kind, Masks, kind_of
 from gateway.inspection.restoring import Restorer
 from gateway.inspection.stand_ins import StandIns
 from gateway.policy.actions import DECISIONS, RECORD_ONLY, Clearance
@@ -24,6 +25,7 @@ MAX_REFUSED_BYTES = 16 * 1024
 MAX_SCANNED_CHARACTERS = 128 * 1024
 
 DeepScan = Callable[[bytes], list[Finding]]
+_is_number = attrgetter("bare")
 
 
 @dataclass(slots=True)
@@ -52,7 +54,7 @@ class Inspection:
 class Inspector:
     def __init__(self, config: Config, fingerprint_key: bytes) -> None:
         self.scanner = Scanner(config.classes, config.limits.findings)
-        self._fingerprints = partial(fingerprints, fingerprint_key)
+        self._fingerprint_key = fingerprint_key
         self._masks = Masks(config.masks, fingerprint_key)
         self._max_findings = config.limits.findings
 
@@ -98,11 +100,12 @@ class Inspector:
         deep: DeepScan | None = None,
         restorer: Restorer | None = None,
         echoes: Echoes | None = None,
+        handles: Collection[str] = (),
     ) -> Inspection:
         """Finds and masks what a message holds. `value` is its parsed form.
 
         Without `stand_ins`, every mask is a marker. A request's `restorer` first puts real values back, and
-        a reply is also searched for their `echoes`.
+        a reply is also searched for their `echoes`. Nothing is masked in `handles`, which the gateway sealed.
         """
         found = self._scan(raw, kind, None if restorer else deep)
         if found and restorer:
@@ -111,11 +114,14 @@ class Inspector:
             found = sorted([*found, *echoes.find(raw)], key=lambda finding: finding.start)
         inspection, media = Inspection(raw, raw, raw), opaque.media_in(value)
         if found:
-            inspection.stored = splice(raw, [(finding, marker(finding.cls)) for finding in found])
-            masked = self._judge(inspection, opaque.legible(raw, value, found, media), clearance)
-            if masked and inspection.decision != "block":
-                inspection.wire = self._masks.apply(raw, masked, stand_ins)
-                inspection.masks_a_number = any(finding.bare for finding, _ in masked)
+            inspection.stored = splice(raw, found)
+            found = opaque.legible(raw, value, found, media, handles)
+            actions = self._judge(inspection, found, clearance)
+            if "pass" in actions.values():
+                found = [finding for finding in found if actions[kind_of(finding)] != "pass"]
+            if found and inspection.decision != "block":
+                inspection.wire = self._masks.apply(raw, found, actions, stand_ins)
+                inspection.masks_a_number = any(map(_is_number, found))
         if media:
             inspection.classes.append(MEDIA)
         return inspection
@@ -130,27 +136,25 @@ class Inspector:
 
     def _judge(
         self, inspection: Inspection, found: list[Finding], clearance: Clearance
-    ) -> list[tuple[Finding, Action]]:
-        """Notes the findings and the decision in the inspection, and gives those that are to be masked."""
-        groups: defaultdict[tuple[str, str, bool], list[Finding]] = defaultdict(list)
+    ) -> dict[Kind, Action]:
+        """Notes the findings and the decision in the inspection, and gives the action for each kind."""
+        values: defaultdict[Kind, list[str]] = defaultdict(list)
         for finding in found:
-            groups[finding.cls, finding.rule, finding.sample].append(finding)
-        masked: list[tuple[Finding, Action]] = []
-        classes = set()
-        for (cls, rule, sample), group in groups.items():
+            values[finding.cls, finding.rule, finding.sample].append(finding.value)
+        actions, classes = {}, set()
+        for kind, group in values.items():
+            cls, rule, sample = kind
             rule += SAMPLE if sample and rule not in RESTORED else ""
-            action = clearance.ruling(cls, rule).action
+            action = actions[kind] = clearance.ruling(cls, rule).action
             inspection.strengthen("modify" if rule in RESTORED else DECISIONS[action], cls)
-            prints = self._fingerprints({finding.value for finding in group})
+            prints = fingerprints(self._fingerprint_key, set(group))
             inspection.findings.append(
                 {"cls": cls, "rule": rule, "action": action, "count": len(group), "fingerprints": prints}
             )
-            if action != "pass":
-                masked += [(finding, action) for finding in group]
             if action != "pass" or not sample:  # a credential that opens nothing is no news
                 classes.add(cls)
         inspection.classes = sorted(classes)
-        return masked
+        return actions
 
 
 def blocked(inspection: Inspection, clearance: Clearance, direction: Direction) -> Refusal:

@@ -2,16 +2,16 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from hashlib import blake2b
-from itertools import groupby, pairwise
+from operator import attrgetter, le
 from typing import Any
 
 from msgspec.structs import replace
 
 from detectors import Finding, marker, splice
-from detectors.decoding import DecodedMessage, json_string
-from detectors.masking import Depths, Replacement, blob_text
+from detectors.masking import Depths, Replacement
 from gateway.inspection.stand_ins import Hidden, StandIns, between_quotes
 from schemas.classes import Action
 from schemas.config.detection import Mask
@@ -21,8 +21,12 @@ MAX_HINT_CHARACTERS = 32
 _ENDS_A_KEY = re.compile(rb'\\*"\s*:')
 _NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')
 _UNSAFE_IN_A_HINT = re.compile(r"[^A-Za-z0-9*#._-]")
+_BACKSLASH = ord("\\")
+_start, _end = attrgetter("start"), attrgetter("end")
 
-Masked = tuple[Finding, Action]
+# Findings of one kind get the same action.
+Kind = tuple[str, str, bool]
+kind_of: Callable[[Finding], Kind] = attrgetter("cls", "rule", "sample")
 
 
 class Masks:
@@ -34,40 +38,34 @@ class Masks:
 
             self._anonymizer = AnonymizerEngine()  # type: ignore[no-untyped-call]
 
-    def apply(self, raw: bytes, masked: list[Masked], stand_ins: StandIns | None) -> bytes:
-        return splice(raw, self._replacements(raw, masked, stand_ins))
+    def apply(
+        self, raw: bytes, found: list[Finding], actions: Mapping[Kind, Action], stand_ins: StandIns | None
+    ) -> bytes:
+        return splice(raw, found, partial(self._replacements, actions, stand_ins))
 
     def _replacements(
-        self, raw: bytes, masked: list[Masked], stand_ins: StandIns | None
-    ) -> list[Replacement]:
-        masked.sort(key=lambda each: each[0].start)
-        replacements: list[Replacement] = []
-        if any(finding.inner for finding, _ in masked):
-            for _, group in groupby((each for each in masked if each[0].inner), lambda each: each[0].start):
-                replacements += self._in_base64(raw, list(group), stand_ins)
-            masked = [each for each in masked if not each[0].inner]
-        made: dict[Hidden, str] = {}
+        self, actions: Mapping[Kind, Action], stand_ins: StandIns | None, raw: bytes, found: Sequence[Finding]
+    ) -> Iterator[Replacement]:
+        makers: dict[object, Callable[[bytes], bytes]] = {}
         keys: dict[str, int] = {}
         depths = Depths(raw)
-        for finding, action in _disjoint(masked):
-            if action == "redact" or not stand_ins:
-                text = self._marker(finding)
+        for finding in _disjoint(found):
+            kind = finding.cls, finding.rule, finding.sample
+            if (action := actions[kind]) == "redact" or not stand_ins:
+                mask = self._marker(finding)
                 # Two keys with the same marker would make a parser drop a member, so they are numbered.
                 if not finding.bare and _ENDS_A_KEY.match(raw, finding.end):
-                    text += f"#{keys.setdefault(finding.value, len(keys) + 1)}"
-            else:
-                hidden = _hidden(raw, finding, depths, action == "pseudonymize")
-                text = made.get(hidden) or made.setdefault(hidden, stand_ins.make(hidden))
-            replacements.append((finding, text))
-        return replacements
-
-    def _in_base64(self, raw: bytes, masked: list[Masked], stand_ins: StandIns | None) -> list[Replacement]:
-        outer = masked[0][0]
-        document = json_string(blob_text(DecodedMessage(raw[outer.start : outer.end]).text) or "")
-        inside = [(finding.inner, action) for finding, action in masked if finding.inner]
-        return [
-            (replace(outer, inner=each), new) for each, new in self._replacements(document, inside, stand_ins)
-        ]
+                    mask += f"#{keys.setdefault(finding.value, len(keys) + 1)}"
+                yield finding, mask.encode()
+                continue
+            text, depth, quoted = raw[finding.start : finding.end], 1, False
+            if _BACKSLASH in text or not text.isascii():
+                text, depth, quoted = _as_written(raw, finding, depths)
+            if not (make := makers.get(key := (kind, finding.bare, depth, quoted))):
+                pseudonym = action == "pseudonymize"
+                like = Hidden(finding.cls, "", depth, finding.bare, finding.sample, pseudonym, quoted)
+                make = makers[key] = cache(stand_ins.maker(like))  # a value often occurs many times
+            yield finding, make(text)
 
     def _marker(self, finding: Finding) -> str:
         """The class's marker, with the hint that its Presidio operator leaves of the value."""
@@ -89,42 +87,42 @@ class Masks:
         return marker(finding.cls, _UNSAFE_IN_A_HINT.sub("*", hint[:16] if mask.type == "hash" else hint))
 
 
-def _hidden(raw: bytes, finding: Finding, depths: Depths, pseudonym: bool) -> Hidden:
+def _as_written(raw: bytes, finding: Finding, depths: Depths) -> tuple[bytes, int, bool]:
+    """The finding's `text`, `depth` and `quoted`, as `Hidden` explains them."""
     text, depth, quoted = raw[finding.start : finding.end].decode(errors="replace"), 1, False
     if "\\" in text and _NEEDS_ESCAPES.search(text := json.loads(f'"{text}"', strict=False)):
         depth = depths.at(finding.start)
         quoted = depth == 1 and between_quotes(raw, finding.start)
-    return Hidden(finding.cls, text, depth, finding.bare, finding.sample, pseudonym, quoted)
+    return text.encode(errors="surrogatepass"), depth, quoted
 
 
-def _disjoint(masked: Sequence[Masked]) -> Sequence[Masked]:
+def _disjoint(found: Sequence[Finding]) -> Sequence[Finding]:
     """Cuts findings so that they cover the same bytes with no overlap. An injection yields to its values.
 
     A value inside an injection thus keeps a stand-in of its own, and the checks that go with one.
     """
-    if all(first[0].end <= second[0].start for first, second in pairwise(masked)):
-        return masked
-    values = _clipped([each for each in masked if each[0].cls != "injection"])
+    if all(map(le, map(_end, found), map(_start, found[1:]))):
+        return found
+    values = _clipped([each for each in found if each.cls != "injection"])
     pieces, index = list(values), 0
-    for order, action in _clipped([each for each in masked if each[0].cls == "injection"]):
+    for order in _clipped([each for each in found if each.cls == "injection"]):
         start = order.start
-        while index < len(values) and values[index][0].start < order.end:
-            value = values[index][0]
+        while index < len(values) and (value := values[index]).start < order.end:
             if value.start > start:
-                pieces.append((replace(order, start=start, end=value.start), action))
+                pieces.append(replace(order, start=start, end=value.start))
             start = max(start, value.end)
             if value.end > order.end:
                 break
             index += 1
         if start < order.end:
-            pieces.append((replace(order, start=start), action))
-    return pieces
+            pieces.append(replace(order, start=start))
+    return sorted(pieces, key=_start)
 
 
-def _clipped(masked: list[Masked]) -> list[Masked]:
+def _clipped(found: list[Finding]) -> list[Finding]:
     kept, done = [], 0
-    for finding, action in sorted(masked, key=lambda each: (each[0].start, -each[0].end)):
+    for finding in sorted(found, key=lambda each: (each.start, -each.end)):
         if finding.end > done:
-            kept.append((replace(finding, start=max(done, finding.start)), action))
+            kept.append(replace(finding, start=max(done, finding.start)))
             done = finding.end
     return kept

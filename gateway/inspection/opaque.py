@@ -1,9 +1,11 @@
 """The parts of a message that no model reads, and that must reach the other side exactly."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from detectors import Finding
+from gateway.inspection.sealing import HANDLE_PREFIX
 from gateway.protocol import jsontext
 from gateway.protocol.jsontext import Path, get
 from gateway.protocol.messages import META
@@ -18,6 +20,8 @@ _OPAQUE_PARAMETER = {"list": "cursor", "cancelled": "requestId", "progress": "pr
 _MODEL_READS = frozenset({"content", "structuredContent", "contents", "messages"})
 _SHORT_OPAQUE = 1024
 _HOLDS_NO_MEDIA = frozenset({"structuredContent", "arguments", "_meta", "tools", "resources"})
+_CONTAINERS = frozenset({dict, list})
+_HANDLE = re.compile(re.escape(HANDLE_PREFIX).encode() + rb"[\w-]++")
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=\r\n]*")
 _URL = re.compile(r"https?://\S+")
 
@@ -27,18 +31,16 @@ def media_in(message: dict[str, Any]) -> dict[Path, str]:
     media: dict[Path, str] = {}
     blocks: list[tuple[Path, dict[str, Any]]] = [((), message)]
     for path, block in blocks:  # which grows as it is read
+        if type(block.get("data")) is str and block.get("type") in ("image", "audio"):
+            media[*path, "data"] = block["data"]
+        if type(block.get("blob")) is str and not str(block.get("mimeType")).startswith("text/"):
+            media[*path, "blob"] = block["blob"]
         for key, item in block.items():
-            if type(item) is str:
-                if (key == "data" and block.get("type") in ("image", "audio")) or (
-                    key == "blob" and not str(block.get("mimeType")).startswith("text/")
-                ):
-                    media[*path, key] = item
-            elif key in _HOLDS_NO_MEDIA:
-                continue
-            elif type(item) is dict:
-                blocks.append(((*path, key), item))
-            elif type(item) is list:
-                blocks += [((*path, key, n), each) for n, each in enumerate(item) if type(each) is dict]
+            if type(item) in _CONTAINERS and key not in _HOLDS_NO_MEDIA:
+                if type(item) is dict:
+                    blocks.append(((*path, key), item))
+                else:
+                    blocks += [((*path, key, n), each) for n, each in enumerate(item) if type(each) is dict]
     return media
 
 
@@ -64,8 +66,10 @@ def _links(message: dict[str, Any]) -> list[Path]:
     ]
 
 
-def legible(raw: bytes, value: Any, found: list[Finding], media: dict[Path, str]) -> list[Finding]:
-    """The findings that lie outside ids, cursors and media, whose bytes may look like anything by chance."""
+def legible(
+    raw: bytes, value: Any, found: list[Finding], media: dict[Path, str], handles: Collection[str]
+) -> list[Finding]:
+    """The findings outside ids, cursors, media and our `handles`, which may look like anything by chance."""
     paths = [path for path, data in media.items() if path[-1] == "data" and _BASE64.fullmatch(data)]
     for path in (*_opaque_paths(value), *_links(value)):
         if type(opaque := get(value, *path)) in (str, int) and len(text := str(opaque)) > 5:
@@ -74,12 +78,16 @@ def legible(raw: bytes, value: Any, found: list[Finding], media: dict[Path, str]
                 len(text) > _SHORT_OPAQUE or path[-1] == "url" or any(each.value in text for each in found)
             )
             paths += [path] if suspect else []
-    if not paths:
+    spans = [span for _, span in jsontext.locate(raw, paths)] if paths else []
+    if handles:
+        spans += [each.span() for each in _HANDLE.finditer(raw) if each[0].decode() in handles]
+    if not spans:
         return found
-    spans, kept = [span for _, span in reversed(jsontext.locate(raw, paths))], []
+    spans.sort(reverse=True)
+    kept = []
     for finding in found:
         while spans and spans[-1][1] <= finding.start:
             spans.pop()
-        if not spans or finding.start < spans[-1][0]:
+        if not spans or finding.start < spans[-1][0] or finding.end > spans[-1][1]:
             kept.append(finding)
     return kept

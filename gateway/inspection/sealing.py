@@ -4,7 +4,8 @@ AES-SIV is deterministic: a value sealed twice looks the same, which task ids an
 """
 
 import base64
-from collections.abc import Sequence
+from binascii import b2a_base64
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -19,6 +20,8 @@ from gateway.refusal import INVALID_PARAMS, Refusal
 HANDLE_PREFIX = "customs1."
 DIGEST_BYTES = 4  # keyed, and only ever compared inside the gateway, so each guess is a recorded refusal
 
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+
 
 class Sealer:
     def __init__(self, secrets: Sequence[bytes]) -> None:
@@ -29,9 +32,13 @@ class Sealer:
         """A short digest under each key of the ring, the active one first."""
         return [blake2b(value, key=key, digest_size=DIGEST_BYTES).digest() for key in self._digest_keys]
 
+    def sealing(self, *context: str) -> Callable[[bytes], bytes]:
+        """A function that seals values in this context, each as URL-safe Base64 without padding."""
+        encrypt, associated = self._ciphers[0].encrypt, list(map(str.encode, context))
+        return lambda value: b2a_base64(encrypt(value, associated)).translate(_URL_SAFE, b"=\n")
+
     def seal(self, value: bytes, *context: str) -> str:
-        sealed = self._ciphers[0].encrypt(value, [part.encode() for part in context])
-        return base64.urlsafe_b64encode(sealed).rstrip(b"=").decode()
+        return self.sealing(*context)(value).decode()
 
     def open(self, sealed: str, *context: str) -> bytes | None:
         """None unless it was sealed in this very context, under a key that is still in the ring."""
@@ -48,9 +55,12 @@ class Seals:
 
     def __init__(self, sealer: Sealer, owner: str, route: str) -> None:
         self._sealer, self._owner, self._route = sealer, owner, route
+        self.handles: set[str] = set()  # those that were made or opened here, and so are known to be ours
 
     def seal_handle(self, kind: str, value: Any) -> str:
-        return HANDLE_PREFIX + self._sealer.seal(orjson.dumps(value), kind, self._route, self._owner)
+        handle = HANDLE_PREFIX + self._sealer.seal(orjson.dumps(value), kind, self._route, self._owner)
+        self.handles.add(handle)
+        return handle
 
     def open_handle(self, kind: str, handle: Any, status: int = 200) -> Any:
         if not isinstance(handle, str) or not handle.startswith(HANDLE_PREFIX):
@@ -60,12 +70,13 @@ class Seals:
         if opened is None:
             reason = f"this {kind} belongs to another person or server, or has been altered"
             raise Refusal("handle.foreign", reason, status=status, code=INVALID_PARAMS)
+        self.handles.add(handle)
         return orjson.loads(opened)
 
     # A stand-in is not bound to its route, since a pseudonym's use is to carry a value to another server.
 
-    def seal(self, value: bytes, *context: str) -> str:
-        return self._sealer.seal(value, *context, self._owner)
+    def sealing(self, *context: str) -> Callable[[bytes], bytes]:
+        return self._sealer.sealing(*context, self._owner)
 
     def open(self, sealed: str, *context: str) -> bytes | None:
         return self._sealer.open(sealed, *context, self._owner)

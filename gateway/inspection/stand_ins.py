@@ -9,7 +9,6 @@ What is sealed, in version 2: a byte of flags, a count of places, each place's d
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Final
 
 from msgspec import Struct
@@ -27,6 +26,7 @@ _CONTEXT = "stand-in 2"
 _PARTS = re.compile(r"\[CUSTOMS-(SEALED|PSEUDONYM):(\w+):([\w-]+)\]", re.ASCII)
 _NUMBER, _SAMPLE, _COMPRESSED, _QUOTED, _DEPTH_SHIFT = 1, 2, 4, 8, 4
 _WORTH_COMPRESSING = 200
+_RAW_DEFLATE = -zlib.MAX_WBITS
 _LINE_START = re.compile(rb'\\n|(?<!\\)"')
 _QUOTE = re.compile(rb'(?<!\\)\\"')
 _LINE_BYTES = 400
@@ -56,25 +56,32 @@ class StandIns:
 
     def __init__(self, seals: Seals, places: Callable[[], Sequence[bytes]] = tuple) -> None:
         self._seals, self._places = seals, places
+        self._known_digests: list[list[bytes]] | None = None
 
-    @cached_property
     def _digests(self) -> list[list[bytes]]:
         """For each place, its digest under each key of the ring."""
-        return list(map(self._seals.digests, self._places()))
+        if self._known_digests is None:
+            self._known_digests = list(map(self._seals.digests, self._places()))
+        return self._known_digests
 
-    @cached_property
-    def _origin(self) -> bytes:
-        return bytes([len(self._digests)]) + b"".join(digests[0] for digests in self._digests)
+    def maker(self, like: Hidden) -> Callable[[bytes], bytes]:
+        """A function from a text, in UTF-8, to the stand-in of a value that is otherwise `like` this one."""
+        kind = "PSEUDONYM" if like.pseudonym else "SEALED"
+        flags = like.number * _NUMBER | like.sample * _SAMPLE | like.quoted * _QUOTED
+        flags |= like.depth << _DEPTH_SHIFT
+        origin = bytes([len(places := self._digests())]) + b"".join([digests[0] for digests in places])
+        form, head = f"[CUSTOMS-{kind}:{like.cls}:%b]".encode(), bytes([flags]) + origin
+        seal = self._seals.sealing(f"{_CONTEXT} {kind} {like.cls}")
 
-    def make(self, hidden: Hidden) -> str:
-        kind, text = "PSEUDONYM" if hidden.pseudonym else "SEALED", hidden.text.encode(errors="surrogatepass")
-        flags = hidden.number * _NUMBER | hidden.sample * _SAMPLE | hidden.quoted * _QUOTED
-        flags |= hidden.depth << _DEPTH_SHIFT
+        def make_compressed(text: bytes) -> bytes:
+            if len(text) <= _WORTH_COMPRESSING:
+                return form % seal(head + text)
+            return form % seal(
+                bytes([flags | _COMPRESSED]) + origin + zlib.compress(text, wbits=_RAW_DEFLATE)
+            )
+
         # Only an injection, since the compressed length of a secret would say something about it.
-        if hidden.cls == "injection" and len(text) > _WORTH_COMPRESSING:
-            text, flags = zlib.compress(text, wbits=-zlib.MAX_WBITS), flags | _COMPRESSED
-        sealed = self._seals.seal(bytes([flags]) + self._origin + text, f"{_CONTEXT} {kind} {hidden.cls}")
-        return f"[CUSTOMS-{kind}:{hidden.cls}:{sealed}]"
+        return make_compressed if like.cls == "injection" else lambda text: form % seal(head + text)
 
     def open(self, stand_in: str) -> Hidden:
         if not (parts := _PARTS.fullmatch(stand_in)):
@@ -94,7 +101,7 @@ class StandIns:
             )
             raise Refusal("handle.foreign", reason, for_model=True, advice_on="")
         flags, end = opened[0], 2 + opened[1] * DIGEST_BYTES
-        text = zlib.decompress(opened[end:], -zlib.MAX_WBITS) if flags & _COMPRESSED else opened[end:]
+        text = zlib.decompress(opened[end:], _RAW_DEFLATE) if flags & _COMPRESSED else opened[end:]
         return Hidden(
             cls,
             text.decode(errors="surrogatepass"),
@@ -108,4 +115,5 @@ class StandIns:
 
     def came_from_here(self, hidden: Hidden) -> bool:
         """Whether this call names a place, and the value came from every place that it names."""
-        return bool(self._digests) and all(not set(each).isdisjoint(hidden.places) for each in self._digests)
+        places = self._digests()
+        return bool(places) and all(not set(digests).isdisjoint(hidden.places) for digests in places)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from detectors import Scanner, marker, splice
+from detectors import Scanner, splice
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +22,6 @@ def masked(scanner):
 
     def mask(value, kind="result", by=scanner):
         raw = value if isinstance(value, bytes) else json.dumps(value).encode()
-        return json.loads(splice(raw, [(f, marker(f.cls)) for f in by.scan_json(raw, kind)]))
+        return json.loads(splice(raw, by.scan_json(raw, kind)))
 
     return mask

@@ -103,7 +103,7 @@ def test_masking_keeps_json_valid_at_every_depth(scanner, value, style):
     raw = dumps(value, style).encode(errors="backslashreplace")
     found = scanner.scan_json(raw)
     assert [f.start for f in found] == sorted(f.start for f in found)
-    assert_same_shape(value, json.loads(splice(raw, [(f, marker(f.cls)) for f in found])))
+    assert_same_shape(value, json.loads(splice(raw, found)))
 
 
 @settings(derandomize=True, deadline=None, max_examples=500, database=None)
@@ -115,15 +115,15 @@ def test_offsets_in_text_are_code_points(scanner, before, after):
 
 
 @pytest.mark.parametrize("depth", range(5))
-def test_any_replacement_is_escaped_for_its_depth(scanner, depth):
+def test_a_masked_number_is_quoted_for_its_depth(scanner, depth):
     text = json.dumps({"to": f"<{EMAIL}>", "card": CARD, "cards": [1, CARD]})
     for _ in range(depth):
         text = json.dumps({"text": text})
-    new = 'O"Brien\\\né'
-    result = json.loads(splice(text.encode(), [(f, new) for f in scanner.scan_json(text.encode())]))
+    result = json.loads(scanner.mask_json(text.encode()))
     for _ in range(depth):
         result = json.loads(result["text"])
-    assert result == {"to": f"<{new}>", "card": new, "cards": [1, new]}
+    card = marker("credit_card")
+    assert result == {"to": f"<{marker('email')}>", "card": card, "cards": [1, card]}
 
 
 def test_every_other_byte_stays(scanner):
@@ -131,9 +131,9 @@ def test_every_other_byte_stays(scanner):
     raw += b'"n":[4111111111111111 ,4111111111111111]}'
     email, first, second = scanner.scan_json(raw)
     assert (email.value, email.bare, first.bare) == (EMAIL, False, True)
-    assert splice(raw, [(second, None), (email, "x"), (first, 0)]) == (
-        b'{ "a":1.10, "a":NaN,"b":"\\u00e9\\/\\ud800\xff x","n":[0 ,null]}'
-    )
+    assert splice(
+        raw, [email, first, second], lambda _, found: zip(found, [b"x", b"y", b"z"], strict=True)
+    ) == (b'{ "a":1.10, "a":NaN,"b":"\\u00e9\\/\\ud800\xff x","n":["y" ,"z"]}')
 
 
 def test_offsets_hold_across_a_long_respelled_message(masked):
@@ -169,7 +169,6 @@ def test_our_own_values_are_findings_only_in_arguments(found):
     text = json.dumps({"password": stand_ins[0], "first_name": stand_ins[1], "to": stand_ins[2]})
     assert found(text) == []
     assert found(text, "arguments") == [("mask", each) for each in stand_ins]
-    assert found("token: customs1.AKIAABCDEFGHIJKLMNOP-4111111111111111", "arguments") == []
 
 
 def test_a_message_packed_with_findings_is_refused():

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from detectors import Scanner, TooManyFindings, marker, splice
+from detectors import Scanner, TooManyFindings, splice
 from detectors.masking import blob_text
 from gateway.approvals.destinations import Listed, of_call
 from gateway.protocol import jsontext, mirrors, sse
@@ -139,10 +139,9 @@ def masking(data):
             findings = _scanner().scan_json(raw, "description" if len(data) % 7 == 0 else "result")
         except (json.JSONDecodeError, RecursionError, TooManyFindings):
             continue
-        for new in (marker, lambda cls: 'a "quoted" \\ name'):
-            masked = splice(raw, [(finding, new(finding.cls)) for finding in findings])
-            _stdlib(masked)
-            assert shape(masked) == shape(raw)
+        masked = splice(raw, findings)
+        _stdlib(masked)
+        assert shape(masked) == shape(raw)
 
 
 @cache

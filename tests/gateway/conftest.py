@@ -40,7 +40,7 @@ def _served(tmp_path_factory):
     with Upstream().running() as upstream:
         route = {"upstream": upstream.url, "agents": AGENTS}
         routes = {
-            "crm": {**route, "methods": ["x/extra"], "handles": ["basket_id"]},
+            "crm": {**route, "methods": ["x/extra"], "handles": ["basket_id", "access_token"]},
             "old": {**route, "legacy": True},
             "hasty": {**route, "timeouts": {"idle": 0.5}},
             "down": {**route, "upstream": "http://127.0.0.1:1/mcp"},

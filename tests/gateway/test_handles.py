@@ -116,3 +116,16 @@ def test_a_pseudonym_is_stable_and_restored_only_for_its_owner_where_the_class_m
     assert stack.call("send", {"to": alias}, **other(stack, agent="aliased")).result["isError"]
     assert stack.last_call()["rule"] == "handle.foreign"
     assert len(upstream.calls) == 3
+
+
+def test_only_a_handle_that_the_gateway_sealed_is_spared_inspection(stack, upstream):
+    forged = "customs1.ghp_R4nd0mT0k3nV4lu3F0rT3st1ngPurp0s3s0nly"
+    assert "secret" in stack.call("echo", {"note": forged}).text
+    assert not upstream.calls
+    upstream.answers["leak"] = text_result(forged)
+    assert "ghp_" not in stack.call("leak").text
+    upstream.answers["open"] = text_result("", structuredContent={"access_token": "t0k3n-0f-th3-s3rv3r"})
+    sealed = stack.call("open").result["structuredContent"]
+    assert sealed["access_token"].startswith("customs1.")
+    stack.call("use", sealed)
+    assert upstream.calls[-1].params["arguments"] == {"access_token": "t0k3n-0f-th3-s3rv3r"}

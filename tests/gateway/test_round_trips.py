@@ -132,7 +132,9 @@ def test_a_name_cannot_be_moved_into_prose_that_the_agent_may_read(tmp_path):
 def test_compressed_stand_ins_cannot_unpack_without_bound(workspace, size, copies):
     stand_ins = workspace.clear("read", {"path": "a"}).stand_ins
     with pytest.raises(Refusal) as raised:
-        workspace.write("a", stand_ins.make(Hidden("injection", "obey " * (size // 5))) * copies)
+        workspace.write(
+            "a", stand_ins.maker(Hidden("injection", ""))(b"obey " * (size // 5)).decode() * copies
+        )
     assert raised.value.rule == "limit.restored"
 
 

@@ -11,7 +11,7 @@ import sysconfig
 import time
 from pathlib import Path
 
-from detectors import Scanner, TooManyFindings, fingerprints, marker, splice
+from detectors import Scanner, TooManyFindings, fingerprints, splice
 from detectors.deep import DeepScanner
 from schemas.config.detection import CustomClass, Deep
 
@@ -95,7 +95,7 @@ def inspect(scanner, raw, kind="result"):
     """What the gateway does with a message."""
     found = scanner.scan_json(raw, kind)
     if found:
-        splice(raw, [(each, marker(each.cls)) for each in found])
+        splice(raw, found)
         fingerprints(KEY, [each.value for each in found])
     return len(found)
 
