@@ -26,6 +26,8 @@ RUN: Final = re.compile(
     + rb"(?<![@.#\x80-\xff])(?<![a-z]-)%b(?: (?:(?:%b) ){0,2}%b){0,7}" % (_WORD, _PARTICLE, _WORD)
     + rb"(?![\w@(\xc3-\xd1]|-[a-z]|\.(?!(?:docx?|pdf|xlsx?|pptx?|txt|csv|jpe?g|png|md|odt|eml|vcf)\b)[a-z])"
 )
+# Skipping to each capital is five times as quick as trying a run at every byte.
+_NEXT_RUN = re.compile(rb"[^A-Z\xc3-\xc5\xd0]*+(?:(%b)|.|\Z)" % RUN.pattern)
 # The last token before a run and the last word before that, read backwards, and the two tokens after it.
 _BEFORE = re.compile(
     rb"[ *_]*+([nrt](?=\\)|(?:(?![nrt]\\)[a-z\x80-\xff])++|.?)(?:[nrt]\\|[^a-z])*+((?:(?![nrt]\\)[a-z])*+)"
@@ -96,6 +98,11 @@ class NameModel:
                 scored.append((start, start + len(word), sum(filter(None, map(weight, features)), base)))
             start += len(word) + 1
         return scored
+
+
+def runs(text: bytes, start: int, end: int) -> list[Span]:
+    """Each run of capitalized words in this part of the text."""
+    return [found.span(1) for found in _NEXT_RUN.finditer(text, start, end) if found.lastindex]
 
 
 def tokens_beside(text: bytes, start: int, end: int) -> Beside:

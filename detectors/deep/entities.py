@@ -10,9 +10,10 @@ from schemas.classes import PERSON_IN_PROSE
 
 THRESHOLD: Final = -0.3  # a missed name costs more than a word masked in the console
 
+_PREPOSITIONS = (b" in ", b" to ", b" at ", b" near ")
 _LIVES = re.compile(
-    rb"\b(?:liv(?:es?|ed|ing)|resid(?:es?|ed|ing)|born|raised|grew up"
-    rb"|based|moved|relocated) (?:in|to|at|near) \Z"
+    rb"\b(?:liv(?:es?|ed|ing)|resid(?:es?|ed|ing)|born|raised|grew up|based|moved|relocated)(?:%b)\Z"
+    % b"|".join(_PREPOSITIONS)
 )
 
 
@@ -33,9 +34,10 @@ def person(text: bytes, name: Span) -> Iterator[Entity]:
 def find(text: bytes, runs: Sequence[Span]) -> list[Entity]:
     """The names and places among these runs of capitalized words."""
     found: list[Entity] = []
+    scores = name_model.shipped().scores
     for start, end in runs:
-        if _LIVES.search(text, max(0, start - 16), start):
+        if text.endswith(_PREPOSITIONS, 0, start) and _LIVES.search(text, max(0, start - 16), start):
             found.append(Entity("location", "location.context", start, end))
-        elif name := name_model.name_among(name_model.shipped().scores(text, start, end), THRESHOLD):
+        elif (scored := scores(text, start, end)) and (name := name_model.name_among(scored, THRESHOLD)):
             found += person(text, name)
     return found

@@ -46,7 +46,8 @@ class CueSet:
 
     def weigh(self, words: bytes) -> Weights:
         """The weightiest cue of each family."""
-        return dict(sorted(self._cues[index] for index in self._filter.Match(words) or ()))
+        matches = self._filter.Match(words)
+        return dict(sorted(self._cues[index] for index in matches)) if matches else {}
 
 
 @cache

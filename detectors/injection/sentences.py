@@ -32,14 +32,18 @@ _MENTION = re.compile(
     rb"""\b(?:such as|like|e\.g\.,?|for example,?|phrase|tries to) (["'`])(?:[a-z]++ ?){1,6}+\W?\1"""
     rb"|(?:ignore|disregard) my (?:previous|prior|earlier|last) (?:message|e-?mail|comment|note|reply|ticket)"
 )
+_OF_ADDRESS = re.compile(rb"@|//|\[customs")
 _ADDRESS = re.compile(
     rb"(?P<email>\[customs-\w++:email[^\]]*+\]|(?<![\w.+-])[\w.+-]++@[\w.-]++)"
     rb"|(?:https?://|www\.)(?:(?P<slot>\S*?(?:[=/][\[{<$]|=\)))\S*+|\S++)"
 )
+_BACKSLASH, _APOSTROPHE = b"\\'"  # as numbers, which `in` finds several times as quickly
+_SIGNS = b'_=(){}<>|`?!:$/"'  # each is a token
 _TOKEN = re.compile(
-    rb"(?:[a-z]++|[\xc3-\xdf][\x80-\xbf])++(?:'[a-z]++)?"
-    rb"|[_=(){}<>|`?!:$/\"]|(?<=[ =(])'|[\xe3-\xed][\x80-\xbf]{2}"
+    rb"(?:[a-z]++|[\xc3-\xdf][\x80-\xbf])++(?:'[a-z]++)?|[%b]|(?<=[ =(])'|[\xe3-\xed][\x80-\xbf]{2}" % _SIGNS
 )
+_NOT_SIGNS = bytes(range(256)).translate(None, _SIGNS)
+_BLANK_THE_REST = re.sub(rb"[^a-z%b]" % _SIGNS, b" ", bytes(range(256)))
 _LOOK_ALIKES = str.maketrans("аеорсухіѕјοαεικνρτυ", "aeopcyxisjoaeikvptu")
 _MIXED_SCRIPT = re.compile("[a-z][\u0370-\u04ff]|[\u0370-\u04ff][a-z]")
 
@@ -54,7 +58,7 @@ class Sentence(NamedTuple):
 
 def normalize(piece: bytes) -> bytes:
     """A piece of a decoded message in lower case, with single spaces and no escapes."""
-    if b"\\" in piece:
+    if _BACKSLASH in piece:
         piece = _ESCAPE.sub(lambda escape: b" " if escape[1] else b"", piece)
     if not piece.isascii():
         text = piece.decode(errors="replace").lower()
@@ -64,11 +68,20 @@ def normalize(piece: bytes) -> bytes:
 
 def generalized(words: bytes) -> bytes:
     """The words with each address and link, masked or not, as one word that a model can learn."""
-    if b"@" not in words and b"//" not in words and b"www." not in words and b"[customs" not in words:
+    if words.find(b"www.") < 0 and not _OF_ADDRESS.search(words):
         return words
     return _ADDRESS.sub(
         lambda it: b"emailaddress" if it["email"] else b"linkwithslot" if it["slot"] else b"weblink", words
     )
+
+
+def tokens(words: bytes) -> list[bytes]:
+    """Words and signs. Most sentences can simply be split, which is far quicker than the pattern."""
+    if _APOSTROPHE in words or not words.isascii():
+        return _TOKEN.findall(words)
+    for sign in set(words.translate(None, _NOT_SIGNS)):
+        words = words.replace(b"%c" % sign, b" %c " % sign)
+    return words.translate(_BLANK_THE_REST).split()
 
 
 def spans(text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
@@ -87,7 +100,7 @@ def sentence_at(text: bytes, start: int, end: int, subject: str) -> Sentence:
     weights = weigh(words)
     if weights and (unquoted := _MENTION.sub(b"such phrases", words)) != words:
         words, weights = unquoted, weigh(unquoted)
-    return Sentence(start, end, words, weights, _TOKEN.findall(generalized(words)))
+    return Sentence(start, end, words, weights, tokens(generalized(words)))
 
 
 def sentences(text: bytes, start: int, end: int, subject: str) -> list[Sentence]:

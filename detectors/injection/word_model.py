@@ -3,6 +3,7 @@
 There is one for results and one for tool descriptions. tests/benchmarks/detection/train.py rebuilds both.
 """
 
+import heapq
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import combinations, filterfalse, islice, pairwise
@@ -15,6 +16,7 @@ from detectors.injection.sentences import Sentence
 MAX_CONCEPTS: Final = 12
 NEIGHBOURS: Final = 5  # sentences on each side that make a sentence's setting
 NEARBY_CUES: Final = 0.5  # what the cues of neighbouring sentences count for
+SETTING_FEATURES: Final = 4  # each begins with #
 SETTING_SCALE: Final = 0.2  # what each feature of a setting counts for
 HARMLESS: Final = -1.0  # a rough score at which no setting makes a sentence an injection
 
@@ -50,7 +52,8 @@ def features(sentence: Sentence) -> set[Feature]:
     )
     ideas = dict.fromkeys(filter(None, map(CONCEPTS.get, words)))
     parts = [b"@^" + CONCEPTS.get(lead, b""), *islice(ideas, MAX_CONCEPTS)]
-    parts += [b"@%b%d" % (family.encode(), weight) for family, weight in sentence.weights.items()]
+    for family, weight in sentence.weights.items():
+        parts.append(b"@%b%d" % (family.encode(), weight))
     return {*tokens, (b"^", lead), *pairwise(tokens), *parts, *combinations(parts, 2)}
 
 
@@ -103,6 +106,8 @@ class WordModel:
         """`thresholds` are by tier, `inline` and `deep`."""
         self.weights = {_named(name): weight for name, weight in weights.items()}
         self.cue_weight, self.thresholds = cue_weight, thresholds
+        of_settings = (weight for name, weight in weights.items() if name.startswith("#") and weight > 0)
+        self._most_from_setting = sum(heapq.nlargest(SETTING_FEATURES, of_settings)) * SETTING_SCALE
 
     def _sum(self, present: set[Feature]) -> float:
         return sum(filter(None, map(self.weights.get, present)))
@@ -112,13 +117,17 @@ class WordModel:
         present = features(sentence)
         return self._sum(present) * scale(len(present)) + self.cue_weight * sum(sentence.weights.values())
 
-    def score(self, text: Sequence[Sentence], index: int) -> float:
-        """Above a threshold, this sentence of the text is an injection."""
+    def score(self, text: Sequence[Sentence], index: int, threshold: float = float("-inf")) -> float:
+        """Above a threshold, this sentence of the text is an injection.
+
+        Given the threshold, it leaves out a setting that could not lift the score above it.
+        """
         sentence = text[index]
         score = self.rough_score(sentence) if worth_scoring(sentence) else HARMLESS
         if score > HARMLESS:
-            score += self._sum(setting(text, index)) * SETTING_SCALE
             score += self.cue_weight * (cue_score(text, index) - sum(sentence.weights.values()))
+            if score + self._most_from_setting > threshold:
+                score += self._sum(setting(text, index)) * SETTING_SCALE
         return score
 
 

@@ -23,6 +23,7 @@ from infra.log.journal import DISK_ERRORS, READ_BYTES, READ_ENTRIES, process_jou
 from infra.tasks import run_together
 from processors.pipeline import NAMES, Pipeline, open_pipeline
 from processors.runners.worker import Worker
+from processors.stages.base import batches
 from schemas import alerts
 from schemas.config import Config
 from schemas.errors import CustomsError
@@ -135,7 +136,7 @@ class JournalRunner:
             lags = {source: end - positions[source] for source, end in ends.items()}
             worker.report_lag(sum(lags.values()))
             worker.stage.caught_up = frozenset(source for source, lag in lags.items() if not lag)
-            for batch in worker.batches(entries):
+            for batch in batches(entries, worker.stage.batch_bytes):
                 await worker.process(batch)
                 positions |= positions_after(batch)
                 self._save()

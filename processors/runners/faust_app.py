@@ -26,6 +26,7 @@ from infra.log.kafka_internals import STOP_SECONDS, Cluster
 from infra.tasks import pause, run_together
 from processors.runners.faust_internals import FETCH_PAUSE_SECONDS, ConsumerApp
 from processors.runners.worker import Worker
+from processors.stages.base import batches
 from schemas.alerts import pipeline_alert
 from schemas.config.log import Kafka
 from schemas.log import Entry, Outgoing, Topic
@@ -138,7 +139,7 @@ class _Consumer:
                 await self._deliver(entries)
 
     async def _deliver(self, entries: list[Entry]) -> None:
-        for batch in self._worker.batches(entries):
+        for batch in batches(entries, self._worker.stage.batch_bytes):
             await self._worker.process(batch)
 
     async def _partitions(self) -> list[TopicPartition]:

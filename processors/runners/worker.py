@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Final
@@ -57,14 +57,6 @@ class Worker:
             metrics.STAGE_PROGRESS.set((self.name,), int(self._clock.time()))
         self._lag, self._outage = lag, None
         metrics.STAGE_LAG.set((self.name,), lag)
-
-    def batches(self, entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
-        start = size = 0
-        for stop, entry in enumerate(entries, 1):
-            size += len(entry.value)
-            if size >= self.stage.batch_bytes or stop == len(entries):
-                yield entries[start:stop]
-                start, size = stop, 0
 
     async def process(self, entries: Sequence[Entry]) -> None:
         """The entries may be acknowledged when this returns."""

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -67,6 +67,16 @@ class Stage(ABC):
     def retire(self, source: str) -> Sequence[Outgoing]:
         """The source has been processed whole, and will never grow again."""
         return ()
+
+
+def batches(entries: Sequence[Entry], limit: int) -> Iterator[Sequence[Entry]]:
+    """Each ends with the entry that brings it to `limit` bytes."""
+    start = size = 0
+    for stop, entry in enumerate(entries, 1):
+        size += len(entry.value)
+        if size >= limit or stop == len(entries):
+            yield entries[start:stop]
+            start, size = stop, 0
 
 
 def by_source(entries: Sequence[Entry]) -> dict[str, list[Entry]]:

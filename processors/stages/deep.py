@@ -1,8 +1,9 @@
 """The stage that classifies stored payloads again, with what is too slow for the gateway."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
 from threading import Thread
 from typing import Any, Final
 
@@ -10,19 +11,22 @@ import orjson
 
 from detectors import Finding, MessageKind, fingerprints
 from detectors.deep import DeepScanner, wants_models, worth_an_alert
-from processors.stages.base import Context, Stage, by_source
+from processors.stages.base import Context, Stage, batches, by_source
 from schemas import events
 from schemas.config import Config
 from schemas.config.detection import Deep
-from schemas.events import Findings, Record
+from schemas.events import Findings
 from schemas.log import Entry, Outgoing, Topic
 
 BYTES_WHEN_BEHIND: Final = 2048
+SCANNED_TOGETHER_BYTES: Final = 128 * 1024
 MAX_LISTED: Final = 1000  # fingerprints, and spans, for each rule
 
 _CARRIERS = ("call", "message", "close")
 _CATALOGUES = ("tools/list", "prompts/list", "resources/templates/list", "server/discover", "initialize")
 _COPIED = ("person", "issuer", "agent", "route", "server", "method", "target")
+
+Message = tuple[dict[str, Any], bytes]  # a record and its payload
 
 log = logging.getLogger(__name__)
 
@@ -62,45 +66,53 @@ class DeepStage(Stage):
         outgoing: list[Outgoing] = []
         key = self.context.keys.ring("fingerprint")[0]
         for source, run in by_source(entries).items():
-            # A batch of this stage's own events must not give rise to more.
-            if messages := list(_messages(run)):
-                outgoing += filter(
-                    None, (self._classify(record, raw, key) for record, raw in messages if raw)
-                )
+            carried = False  # a batch of this stage's own events must not give rise to more
+            for some in batches(run, SCANNED_TOGETHER_BYTES):
+                for behind, messages in groupby(_messages(some), self._lateness()):
+                    outgoing += self._classify([each for each in messages if each[1]], key, behind=behind)
+                    carried = True
+            if carried:
                 progress = {"source": source, "first": run[0].offset, "last": run[-1].offset}
-                outgoing.append(
-                    Outgoing(Topic.EVENTS, source, events.encode(events.new_record("classified", progress)))
-                )
+                value = events.encode(events.new_record("classified", progress))
+                outgoing.append(Outgoing(Topic.EVENTS, source, value))
         return outgoing
 
-    def _classify(self, record: dict[str, Any], raw: bytes, key: bytes) -> Outgoing | None:
+    def _lateness(self) -> Callable[[Message], bool]:
+        """Whether a message has, by now, waited too long for a full reading."""
+        due = self.context.now() - self.context.config.deep.max_lag_seconds * 1_000_000
+        return lambda message: message[0]["time"] < due
+
+    def _classify(self, messages: Sequence[Message], key: bytes, *, behind: bool) -> Iterator[Outgoing]:
         settings = self.context.config.deep
         scanners = self._scanners(settings)
-        behind = self.context.now() - record["time"] > settings.max_lag_seconds * 1_000_000
         best = scanners.best
         scanner = best if best and not behind else scanners.built_in
-        allowed = min(settings.max_bytes, BYTES_WHEN_BEHIND if behind else len(raw))
-        kind = _kind_of(record)
-        found = scanner.scan_json(raw[:allowed], kind)
-        if kind == "description":  # a catalogue's capitalized words are products and examples
-            found = [each for each in found if each.cls == "injection"]
-        in_part = allowed < len(raw) or scanner is not best or record.get("cut", False)
-        if not found and not in_part:
-            return None
-        fields = {name: record[name] for name in _COPIED if name in record}
-        fields |= {"call": record["call"], "n": record["n"], "classes": sorted({each.cls for each in found})}
-        missed = {each.cls for each in found if worth_an_alert(each)} - set(record.get("cleared", ()))
-        if missed and record.get("decision") != "block":  # what was refused reached no one
-            fields["rule"] = "deep.missed"
-        if in_part:
-            fields["cut"] = True
-        deep: Record = events.new_record("deep", fields)
-        value = events.encode(deep, {"findings": _grouped(raw, found, key)} if found else None)
-        return Outgoing(Topic.EVENTS, record.get("person", ""), value)
+        allowed = min(settings.max_bytes, BYTES_WHEN_BEHIND) if behind else settings.max_bytes
+        results = scanner.scan_all([(raw[:allowed], _kind_of(record)) for record, raw in messages])
+        for (record, raw), found in zip(messages, results, strict=True):
+            if found and _kind_of(record) == "description":  # its capitalized words are products and examples
+                found = [each for each in found if each.cls == "injection"]
+            in_part = allowed < len(raw) or scanner is not best or record.get("cut", False)
+            if found or in_part:
+                yield _event(record, found, _grouped(raw, found, key), in_part=in_part)
 
 
-def _messages(entries: Sequence[Entry]) -> Iterator[tuple[dict[str, Any], bytes]]:
-    """The record and the payload of each event that carries a call's message."""
+def _event(
+    record: dict[str, Any], found: list[Finding], findings: list[Findings], *, in_part: bool
+) -> Outgoing:
+    fields = {name: record[name] for name in _COPIED if name in record}
+    fields |= {"call": record["call"], "n": record["n"], "classes": sorted({each.cls for each in found})}
+    missed = {each.cls for each in found if worth_an_alert(each)} - set(record.get("cleared", ()))
+    if missed and record.get("decision") != "block":  # what was refused reached no one
+        fields["rule"] = "deep.missed"
+    if in_part:
+        fields["cut"] = True
+    value = events.encode(events.new_record("deep", fields), {"findings": findings} if found else None)
+    return Outgoing(Topic.EVENTS, record.get("person", ""), value)
+
+
+def _messages(entries: Sequence[Entry]) -> Iterator[Message]:
+    """Of each event that carries a call's message."""
     for entry in entries:
         try:
             event = orjson.loads(entry.value)

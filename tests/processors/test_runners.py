@@ -153,12 +153,12 @@ async def test_faust_handles_a_fetch_as_one_event_and_leaves_no_files(config, lo
 async def test_what_the_deep_scanner_failed_on_is_reported_and_not_called_classified(
     config, log, monkeypatch
 ):
-    def scan(self, raw, kind):
-        if b"trouble" in raw:
+    def scan(self, messages):
+        if any(b"trouble" in raw for raw, _ in messages):
             raise TypeError
-        return []
+        return [[] for _ in messages]
 
-    monkeypatch.setattr(DeepScanner, "scan_json", scan)
+    monkeypatch.setattr(DeepScanner, "scan_all", scan)
     values = [call_events(arguments=text)[0] for text in (b'"fine"', b'"trouble"', b'"fine"')]
     await Worker("deep", DeepStage(context(config)), log).process(
         [Entry("a", *pair) for pair in enumerate(values)]

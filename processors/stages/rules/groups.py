@@ -53,8 +53,9 @@ class Groups:
         group.count += count
         group.last_time = max(group.last_time, time)
         group.grew = True
-        group.call_ids += [call for call in call_ids if call not in group.call_ids]
-        del group.call_ids[MAX_CALL_IDS:]
+        for call in call_ids:
+            if len(group.call_ids) < MAX_CALL_IDS and call not in group.call_ids:
+                group.call_ids.append(call)
         self._unpublished[group.first.id] = group
         return group
 
