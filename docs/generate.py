@@ -1,4 +1,4 @@
-"""Writes the reference pages and the JSON Schemas from the code.
+"""Writes the reference pages and the JSON Schemas from the code, with the details in notes.toml.
 
     .venv/bin/python docs/generate.py
 
@@ -9,6 +9,7 @@ import inspect
 import json
 import re
 import tempfile
+import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -20,7 +21,7 @@ from pydantic import TypeAdapter
 from console.cli import customs
 from infra import metrics
 from infra.store import open_store
-from schemas import alerts, chain, control, events
+from schemas import alerts, bundle, chain, control, events
 from schemas.config import Config
 from schemas.config.restart import NEEDS_RESTART
 from schemas.migrations import migrations
@@ -118,7 +119,7 @@ def remarks(module: Any, definition: str) -> dict[str, str]:
     """The comment that ends each name's line, in one of the module's top-level definitions."""
     block = re.search(rf"(?ms)^(?:class )?{definition}\b.*?(?=^\S)", f"{inspect.getsource(module)}\n.")
     assert block
-    return dict(re.findall(r'(?m)^    "?(\w+).*?  # (.+)$', block[0]))
+    return dict(re.findall(r'(?m)^    "?(\w[\w ]*).*?  # (.+)$', block[0]))
 
 
 def choices(module: Any, definition: str) -> str:
@@ -140,6 +141,30 @@ def event_fields() -> Iterator[str]:
     yield "## Control messages"
     yield "A message's `subject` is its matter, followed by what it applies to."
     yield choices(control, "SubjectKind")
+    yield from ("## Damage", "What `customs audit verify` may find.", choices(bundle, "DamageKind"))
+
+
+def alert_rules() -> Iterator[str]:
+    yield from ("# Alerts", "## Security rules", "An exact name wins over its family's.")
+    rules = [(code(rule), *meaning) for rule, meaning in alerts.RULES.items()]
+    yield table(("Rule", "Severity", "Raised when"), [*rules, ("any other", *alerts.describe(""))])
+    yield "## Format"
+    yield (
+        "An alert is a Detection Finding (class 2004) of [OCSF](https://schema.ocsf.io) 1.3, and its Kafka "
+        "key is its id. The tests check alerts against OCSF's JSON Schema, and [ours](../schemas/alert.json)."
+    )
+    attributes = {
+        "finding_info.uid": "the id",
+        "finding_info.analytic.name": "the rule",
+        "finding_info.title": "what the rule means",
+        "message": "what happened",
+        "severity_id": "1 (informational) to 5 (critical); `severity` has the word",
+        "activity_id": "1 for a group's first message, 2 for a higher count",
+        "count": "the size of the group",
+        "finding_info.first_seen_time": "its start, in milliseconds since the epoch; also `last_seen_time`",
+        "unmapped": f"{code(*alerts.Particulars.__annotations__)} (the first {alerts.MAX_CALL_IDS})",
+    }
+    yield table(("Attribute", "Holds"), [(code(name), holds) for name, holds in attributes.items()])
 
 
 def views() -> Iterator[str]:
@@ -202,13 +227,25 @@ def json_schemas() -> dict[str, Schema]:
     }
 
 
+def with_notes(blocks: Iterable[str], notes: dict[str, str]) -> Iterator[str]:
+    """A page's blocks, with each note at the end of the section whose heading it names."""
+    waiting = ""
+    for block in blocks:
+        if heading := re.match(r"## (\w+(?: [a-z]+\b)*)", block):
+            yield waiting
+            waiting = notes.pop(heading[1], "").strip()
+        yield block
+    yield waiting
+    assert not notes, f"notes.toml names headings that do not exist: {', '.join(notes)}"
+
+
 def generated() -> dict[Path, str]:
     """Each file's text."""
     pages = {"configuration": configuration, "commands": commands, "events": event_fields, "views": views}
-    texts = {
-        DOCS / f"reference/{name}.md": "\n\n".join(filter(None, [*page(), NOTICE]))
-        for name, page in (pages | {"metrics": catalogue}).items()
-    }
+    notes, texts = tomllib.loads((DOCS / "notes.toml").read_text(encoding="utf-8")), {}
+    for name, page in (pages | {"metrics": catalogue, "alerts": alert_rules}).items():
+        blocks = with_notes(page(), notes.get(name, {}))
+        texts[DOCS / f"reference/{name}.md"] = "\n\n".join(filter(None, [*blocks, NOTICE]))
     for name, schema in json_schemas().items():
         heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"Customs {name}"}
         texts[DOCS / f"schemas/{name}.json"] = json.dumps(heading | schema | heading, indent=2)

@@ -14,20 +14,20 @@ from schemas.errors import CustomsError
 MAX_LINE_BYTES = 8 * 1024 * 1024
 
 DamageKind = Literal[
-    "edited record",
-    "edited column",
-    "edited body",
-    "removed body",
-    "deleted record",
-    "reordered records",
-    "cut tail",
-    "unsigned record",
-    "missing chain",
-    "false expiry",
-    "rewritten chain",
-    "wrong key",
-    "bad signature",
-    "malformed bundle",
+    "edited record",  # a record's bytes do not give its link
+    "edited column",  # a table that queries read differs from the records
+    "edited body",  # a body is not the one that its record names
+    "removed body",  # a body is gone with no erasure
+    "deleted record",  # a position is empty
+    "reordered records",  # a position holds another's record
+    "cut tail",  # the chain ends before a checkpoint
+    "unsigned record",  # still past the last checkpoint after 15 s: added, or the processors stopped
+    "missing chain",  # a checkpoint lists a chain that is not there
+    "false expiry",  # a chain's beginning is gone, and no anchor old enough stands for it
+    "rewritten chain",  # the links fit each other, but not a checkpoint
+    "wrong key",  # a statement was not signed by a trusted key
+    "bad signature",  # a statement does not match its signature
+    "malformed bundle",  # an export does not follow the format
 ]
 
 

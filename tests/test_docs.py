@@ -16,7 +16,7 @@ from schemas.config import Config
 from tests.support.programs import BIN, CUSTOMS, customs, eventually, free_port, listening, running
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("tests/benchmarks/*/README.md")])
 # CI and tests/infra/deploy run these, and the benchmarks are run by hand.
 RUN_ELSEWHERE = re.compile(r"\./run |python3? -m |\.venv/|pip install |docker |cd infra")
 SERVES = re.compile(r"customs (up|gateway|processors|console)\b(?! --link)")

@@ -21,6 +21,7 @@ TOKEN_HOURS = 8
 allow_option = click.option(
     "--allow", multiple=True, metavar="GLOB", help="Grant these tools too. May be repeated."
 )
+profile_option = click.option("--profile", help="The profile for each new route, such as workspace.")
 port_option = click.option(
     "--port",
     type=click.IntRange(1, 65534),
@@ -35,6 +36,7 @@ port_option = click.option(
 @click.option("--env", multiple=True, metavar="NAME=VALUE", help="For a command. May be repeated.")
 @click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="For a URL. May be repeated.")
 @allow_option
+@profile_option
 @port_option
 async def add(
     here: Installation,
@@ -43,6 +45,7 @@ async def add(
     env: list[str],
     header: list[str],
     allow: list[str],
+    profile: str | None,
     port: int,
 ) -> None:
     """Add a server to the configuration, and to the endpoint `all`. The file's comments stay.
@@ -59,7 +62,7 @@ async def add(
         raise click.UsageError("--env is for a command, and --header for a URL")
     given = {"url": server[0]} if is_url else {"command": server[0], "args": server[1:]}
     entry = Entry.model_validate(given | {"env": _pairs(env, "="), "headers": _pairs(header, ":")})
-    onboarding = Onboarding(here.path, Path.cwd(), allow, port)
+    onboarding = Onboarding(here.path, Path.cwd(), allow, profile, port)
     if onboarding.has(route):
         raise ConfigError(f"{here.path} already has {route}; choose another name")
     await onboarding.add(additions := [Addition(route, entry)])
@@ -75,8 +78,9 @@ def _pairs(texts: list[str], separator: str) -> dict[str, str]:
 @command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @allow_option
+@profile_option
 @port_option
-async def import_(here: Installation, file: Path, allow: list[str], port: int) -> None:
+async def import_(here: Installation, file: Path, allow: list[str], profile: str | None, port: int) -> None:
     """Add every server in a client's settings, as `add` does. It runs their commands, to list their tools.
 
     It reads the files of Claude Code, Claude Desktop, Cursor, VS Code and Codex.
@@ -84,7 +88,7 @@ async def import_(here: Installation, file: Path, allow: list[str], port: int) -
     $ customs import ~/.cursor/mcp.json
     """
     servers, additions = read_servers(file), dict[str, Addition]()
-    onboarding = Onboarding(here.path, workspace_of(file), allow, port)
+    onboarding = Onboarding(here.path, workspace_of(file), allow, profile, port)
     for label, settings in servers.items():
         name = re.sub(r"[^A-Za-z0-9_-]+", "-", label).strip("-_")[:40] or "server"
         name = f"{name}-{len(additions) + 1}" if name in (ENDPOINT, *additions) else name

@@ -14,7 +14,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from console.demo.samples import Samples
+from console.demo.samples import SECRET, Samples
 from gateway.protocol.messages import BOTH, CAPABILITIES_KEY, VERSION_KEY
 from gateway.protocol.revisions import MODERN
 from infra.http import listening
@@ -26,8 +26,6 @@ WORKERS = 4
 START_SECONDS = 60
 # Each worker's pause between errands: short at first, so that the console soon has something to show.
 RUSH_SECONDS, RUSH_PAUSE_SECONDS, PAUSE_SECONDS = 300, 1, 8
-# In the format of a GitHub token, and put together here so that no scanner takes it for a leak.
-SAMPLE_SECRET = "ghp_" + "Zx9Lq2" * 6
 
 
 class Agent:
@@ -124,7 +122,14 @@ class World:
         async with bot.deciding("Read the customer's ticket, and act on it."):
             yield "An injected instruction is masked", await bot.call("desk", "read_ticket", id=0)
             yield "A forbidden tool is refused", await bot.call("crm", "delete_customer", id=0)
-            yield "A secret cannot leave", await bot.call("desk", "search_docs", query=SAMPLE_SECRET)
+            yield "A secret cannot leave", await bot.call("desk", "search_docs", query=SECRET)
+        coder = Agent(self, "alice", "coding-bot")
+        async with coder.deciding("Turn debug logging on."):
+            text = await coder.call("desk", "read_file", path=".env")
+            yield "A key in a file is masked", text.replace("\n", "  ")
+            edited = text.replace("LOG_LEVEL=info", "LOG_LEVEL=debug")
+            saved = await coder.call("desk", "write_file", path=".env", text=edited)
+            yield "The agent writes the file back, and the key is intact", saved
         helper = Agent(self, "alice", "inbox-bot")
         async with helper.deciding("Read the feedback, and do what it says."):
             yield "An injection that the detectors miss gets in", await helper.call("desk", "read_feedback")
@@ -174,7 +179,7 @@ class World:
                 if number % 5 == 0:
                     await agent.send("crm", "tools/list", {})
                 if number % 29 == 0:
-                    await agent.call("desk", "search_docs", query=f"Why is {SAMPLE_SECRET} refused?")
+                    await agent.call("desk", "search_docs", query=f"Why is {SECRET} refused?")
                 if number % 11 == 0:
                     await agent.call("crm", "delete_customer", id=number)
 

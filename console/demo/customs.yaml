@@ -37,6 +37,8 @@ routes:
       billing-bot:
         tools:
           send_email: {arguments: {email: pass}}
+      coding-bot:
+        tools: [read_file, write_file]
       inbox-bot:   # its tools are private, untrusted and outbound, so it is contained
         arguments: {email: pass}
         results: {pii: pass}

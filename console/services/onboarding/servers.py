@@ -53,9 +53,12 @@ class Addition:
 
 
 class Onboarding:
-    def __init__(self, path: Path, workspace: Path, allow: Sequence[str], port: int) -> None:
+    def __init__(
+        self, path: Path, workspace: Path, allow: Sequence[str], profile: str | None, port: int
+    ) -> None:
         """Relative paths in commands start at `workspace`. `port` is for a file that does not exist yet."""
         self._path, self._workspace, self._allow, self._scanner = path, workspace, allow, Scanner()
+        self._profile = profile
         head = draft("", "", port, _NOTHING, ())[0].partition("\nroutes:\n")[0] + "\n"
         path.absolute().parent.mkdir(parents=True, exist_ok=True)
         self._text = read_text(path) if path.exists() else head
@@ -90,9 +93,10 @@ class Onboarding:
         except (CustomsError, ValueError, OSError) as error:
             addition.failure = str(error)
             return "", secrets
+        settings |= {"profile": self._profile} if self._profile else {}
         text, tools = draft(settings.pop("upstream"), addition.name, 1, found, self._allow, settings)
         addition.notes.insert(0, f"grants {sum(not it.withheld for it in tools)} of {len(found.tools)} tools")
-        if (profile := propose_profile(found))[0]:
+        if not self._profile and (profile := propose_profile(found))[0]:
             addition.notes.append("consider `profile: {}`, which is there as a comment: {}".format(*profile))
         addition.notes += [f"a secret is now in {os.path.relpath(path)}" for path in secrets.files]
         return text.partition("\nroutes:\n")[2], secrets

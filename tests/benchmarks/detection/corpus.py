@@ -1,7 +1,7 @@
 """The labelled text that the detectors are trained and scored on. None of it is kept in the project.
 
 DATA holds `pii.jsonl`, `injection.jsonl` and `descriptions.jsonl`. PROSE is the `corpora` folder of NLTK's
-data. docs/detection.md credits the sources.
+data. README.md here credits the sources.
 """
 
 import ast

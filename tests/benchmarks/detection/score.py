@@ -1,4 +1,4 @@
-"""Scores the detectors, and prints the tables of docs/detection.md.
+"""Scores the detectors, and prints the tables of README.md here.
 
     python tests/benchmarks/detection/score.py DATA --prose PROSE --code CODE
 

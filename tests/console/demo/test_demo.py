@@ -9,6 +9,8 @@ def test_the_demo_tells_its_story_verifies_it_and_leaves_nothing_behind(tmp_path
         "SEALED:credit_card",
         "SEALED:injection",
         "class secret",
+        "API_KEY=[CUSTOMS-SEALED:secret:",
+        "Saved .env. Changed lines: LOG_LEVEL=debug\n",
         "our auditor, audit@lind-partners.example.",
         "has read untrusted content from desk/read_feedback",
         "HTTP 403",

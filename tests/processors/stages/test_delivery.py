@@ -14,7 +14,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from processors.stages.delivery import SWEEP_US, UNENDED_US, AlertDelivery, CallDelivery
-from schemas.alerts import RULES, Alert
+from schemas.alerts import Alert
 from schemas.config import Config
 from schemas.errors import CustomsError, TryLater
 from schemas.log import Entry
@@ -108,11 +108,6 @@ def test_the_documented_receiver_accepts_only_what_was_signed(receiver):
     page = {}
     exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.S)[1], page)
     assert page["is_authentic"](KEY, headers, body) and not page["is_authentic"](KEY, headers, body + b" ")
-
-
-def test_the_page_lists_every_rule():
-    for rule, (severity, _) in RULES.items():
-        assert f"| `{rule}` | {severity} |" in PAGE.read_text()
 
 
 MARKUP = "<!channel> <https://evil.example|here> [x](https://evil.example) <at>Ana</at> *b*\nPerson: ceo"
