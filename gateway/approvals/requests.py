@@ -1,7 +1,7 @@
 """Requests for approval. All of one person's are one record, so each change to them is atomic."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final, Literal
 
 from msgspec import Struct, structs
@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from gateway.approvals.memory import Allowed, Mark
 from gateway.audit.recorder import Recorder
 from gateway.refusal import Refusal
-from gateway.shared import Shared, key_of
+from gateway.shared import Shared, digest, key_of
 from schemas.config import Config
 from schemas.config.policy import MAX_APPROVAL_SECONDS
 from schemas.errors import CustomsError
@@ -66,6 +66,16 @@ class NotWaiting(CustomsError):
     """The request has been decided, or has expired."""
 
 
+def _key(person: str) -> str:
+    return key_of("approvals", person, "all")
+
+
+def _index_keys(names: Iterable[str], groups: Iterable[str]) -> list[str]:
+    """For someone who answers for a machine, or a group: the records that have asked them, and until when."""
+    deciders = [*(("name", name.casefold()) for name in names), *(("group", group) for group in groups)]
+    return [f"asked/{digest(*decider)}" for decider in deciders]
+
+
 class Requests:
     def __init__(self, config: Config, shared: Shared, recorder: Recorder) -> None:
         self._config, self._shared, self._recorder = config, shared, recorder
@@ -75,8 +85,14 @@ class Requests:
 
     async def all(self, person: str | None = None) -> list[Request]:
         prefix = "approvals/" if person is None else key_of("approvals", person)
-        found = (each for held in (await self._shared.scan(prefix, list[Request])).values() for each in held)
-        return sorted((it for it in found if it.expires > self._shared.clock.time()), key=lambda it: it.time)
+        return self._live((await self._shared.scan(prefix, list[Request])).values())
+
+    async def around(self, person: str, names: Iterable[str], groups: Iterable[str]) -> list[Request]:
+        """A person's requests, and those of whoever has lately asked one of these names or groups."""
+        indexes = await self._shared.get_all(_index_keys(names, groups), dict[str, float])
+        now, keys = self._shared.clock.time(), {_key(person)}
+        keys |= {key for index in indexes.values() for key, until in index.items() if until > now}
+        return self._live((await self._shared.get_all(list(keys), list[Request])).values())
 
     async def find(self, request_id: str, person: str | None = None) -> Request | None:
         return next((each for each in await self.all(person) if each.id == request_id), None)
@@ -115,8 +131,19 @@ class Requests:
         return found
 
     async def describe(self, request: Request, details: Details) -> None:
-        seconds = request.expires - self._shared.clock.time()
-        await self._shared.put(key_of("arguments", request.person, request.digest), details, seconds)
+        """Makes the request ready for those who decide it."""
+        now, key = self._shared.clock.time(), _key(request.person)
+        last = 2 * request.expires - request.time  # a decision at the last moment stands as long again
+
+        def extended(index: dict[str, float] | None) -> dict[str, float]:
+            live = {each: until for each, until in (index or {}).items() if until > now}
+            return live | {key: max(last, live.get(key, 0))}
+
+        for index in _index_keys([request.person] if request.unattended else [], request.groups):
+            await self._shared.update(index, dict[str, float], extended, 2 * MAX_APPROVAL_SECONDS)
+        await self._shared.put(
+            key_of("arguments", request.person, request.digest), details, request.expires - now
+        )
 
     async def keep_for_next_round(self, spent: Request, next_round: str) -> None:
         again = structs.replace(spent, status="continuing", next_round=next_round)
@@ -178,16 +205,16 @@ class Requests:
 
     async def _change(self, person: str, change: Callable[[list[Request]], list[Request]]) -> list[Request]:
         """Gives the requests as they were."""
-        now = self._shared.clock.time()
-
-        def live(held: list[Request] | None) -> list[Request]:
-            return [each for each in held or () if each.expires > now]
-
-        key = key_of("approvals", person, "all")
         before, _ = await self._shared.update(
-            key, list[Request], lambda held: change(live(held)) or None, MAX_APPROVAL_SECONDS
+            _key(person), list[Request], lambda held: change(self._live([held])) or None, MAX_APPROVAL_SECONDS
         )
-        return live(before)
+        return self._live([before])
+
+    def _live(self, records: Iterable[list[Request] | None]) -> list[Request]:
+        now = self._shared.clock.time()
+        return sorted(
+            (it for held in records for it in held or () if it.expires > now), key=lambda it: it.time
+        )
 
     async def _record(
         self,

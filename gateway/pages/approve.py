@@ -36,7 +36,7 @@ def may_decide(visitor: Visitor, request: Request) -> bool:
 
 
 async def waiting_for(visit: Visit) -> list[Request]:
-    found = await visit.in_force.requests.all()
+    found = await _around(visit)
     return [each for each in found if each.status == "waiting" and may_decide(visit.who, each)]
 
 
@@ -99,8 +99,14 @@ def _may_allow(request: Request) -> bool:
     return not request.groups and not request.unattended
 
 
+async def _around(visit: Visit) -> list[Request]:
+    return await visit.in_force.requests.around(
+        visit.who.person, (visit.who.person, visit.who.email), visit.who.groups
+    )
+
+
 async def _request(visit: Visit, request_id: str) -> Request:
-    request = await visit.in_force.requests.find(request_id)
+    request = next((each for each in await _around(visit) if each.id == request_id), None)
     if not (request and (is_theirs(visit.who, request) or may_decide(visit.who, request))):
         raise Problem(
             403,

@@ -11,6 +11,8 @@ from mcp.shared.exceptions import MCPError
 from playwright.async_api import async_playwright, expect
 
 from gateway.approvals.requests import MAX_WAITING
+from infra.config_file import load_config
+from tests.support.conversation import Conversation
 from tests.support.programs import eventually, need
 from tests.support.provider import link_in
 from tests.support.servers import python_client, typescript_client
@@ -212,3 +214,22 @@ def test_with_no_sign_in_an_operator_decides_and_the_record_and_an_alert_link_it
         '"was":"block"'
         in stack.customs("policy", "replay", tmp_path / "free/customs.yaml", "--format", "jsonl").stdout
     )
+
+
+async def test_a_viewer_opens_only_their_own_records_and_those_that_ask_them(tmp_path):
+    tools = {"own": {"approval": {}}, "pay": {"approval": {"groups": ["finance"]}}}
+    talk = Conversation(tmp_path, agents={"bot": {"tools": tools}})
+    machines = {"bot": {"answers_to": "Dee@example.com"}}
+    talk.stack.configure(machines=machines)
+    talk.registry.install(talk.registry.reconcile(load_config(talk.stack.path), None))
+    talk.registry.in_force.servers["crm"].transport = talk
+    for person, name in [("ana", "own"), ("bob", "own"), ("cy", "pay"), (None, "own")]:
+        listed = [{"result": {"tools": []}}]
+        await talk.call("tools/call", {"name": name}, replies=listed, token=talk.stack.token(person=person))
+
+    async def askers(*viewer):
+        return [each.person for each in await talk.registry.in_force.requests.around(*viewer)]
+
+    assert await askers("ana", ["ana"], ["sales"]) == ["ana"]
+    assert await askers("eve", ["eve"], ["finance"]) == ["cy"]
+    assert await askers("d-1", ["d-1", "dee@example.com"], []) == ["Dee@example.com"]
