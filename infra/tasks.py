@@ -2,7 +2,11 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_running: set[asyncio.Task[Any]] = set()
 
 
 async def pause(seconds: float) -> None:
@@ -23,3 +27,10 @@ async def run_together(*jobs: Coroutine[Any, Any, object]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Starts a task, and keeps it from being collected while nobody waits for it."""
+    _running.add(task := asyncio.create_task(work))
+    task.add_done_callback(_running.discard)
+    return task

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 from cachetools import LRUCache
@@ -98,8 +99,15 @@ class PersonalCredentials:
             value = f"Bearer {tokens.access}" if header.lower() == "authorization" else tokens.access
             secret, env = Secret(tokens.access, tokens.refresh, tokens.earlier), settings.key_env
             issued = Issued(header, value, secret, math.inf, env={env: tokens.access} if env else {})
+            issued = issued._replace(stands=partial(self._stands, connection))
             known = self._issued[principal.owner] = connection, issued
         return known[1]._replace(holder=(principal, connection))
+
+    async def _stands(self, given: Connection) -> bool:
+        """False once the connection is revoked, or another key has replaced a pasted one."""
+        shared = self._connections().shared
+        current = shared.cached(given.key) or await shared.load(given.key, Connection)
+        return current is not None and (current.provider is not None or current.tokens == given.tokens)
 
     async def _refreshed(self, stale: Connection, rejected: bool = False) -> Connection | None:
         """The connection with newer tokens, or None if it has ended. It outlasts a caller that leaves."""

@@ -15,6 +15,7 @@ from gateway.pages.visit import Visit, equal
 from gateway.refusal import Refusal
 from gateway.registry import Registry
 from infra.http import Problem, read_at_most
+from infra.tasks import in_background
 from schemas.errors import CustomsError
 
 logger = logging.getLogger(__name__)
@@ -31,8 +32,6 @@ HEADERS: Final = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
-
-_unfinished: set[asyncio.Task[web.Response]] = set()
 
 
 async def serve(registry: Registry, request: web.BaseRequest, path: list[str]) -> web.Response:
@@ -78,9 +77,7 @@ async def _signed_in(registry: Registry, visit: Visit, path: list[str]) -> web.R
     if method == "POST":
         await _read_form(visit)
     # A browser drops its request at a second click. A change that has been recorded must still be made.
-    _unfinished.add(task := asyncio.create_task(_page(registry, visit, path)))
-    task.add_done_callback(_unfinished.discard)
-    return await asyncio.shield(task)
+    return await asyncio.shield(in_background(_page(registry, visit, path)))
 
 
 async def _page(registry: Registry, visit: Visit, path: list[str]) -> web.Response:

@@ -3,13 +3,17 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
 
 from cachetools import LRUCache
 
 from gateway.refusal import Refusal, unavailable, upstream_fault
 from gateway.upstream.conversation import Conversation
+from gateway.upstream.credentials import Issued
 from gateway.upstream.pieces import Rejected
+from infra.state import StateUnavailable
+from infra.tasks import in_background
 
 MAX_CONVERSATIONS = 10_000  # of one route
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 30
@@ -20,6 +24,18 @@ STEADY_SECONDS = 10
 TIDY_SECONDS = 1
 
 _STOPPED = upstream_fault("unreachable", "the conversation with the upstream was closed")
+_REVOKED = upstream_fault("cancelled", "the person's connection has ended", rule="connection.ended")
+
+Begin = Callable[[], Awaitable[Conversation]]
+
+
+async def _end_when_revoked(conversation: Conversation, stands: Callable[[], Awaitable[bool]]) -> None:
+    """A child or a session would otherwise keep a person's key for as long as it is not idle."""
+    while not conversation.ended:
+        await asyncio.sleep(TIDY_SECONDS)
+        with suppress(StateUnavailable):  # calls are refused meanwhile
+            if not await stands():
+                conversation.end(_REVOKED)
 
 
 class Conversations:
@@ -41,12 +57,12 @@ class Conversations:
             return None
         return conversation
 
-    async def get(self, key: Hashable, begin: Callable[[], Awaitable[Conversation]]) -> Conversation:
+    async def get(self, key: Hashable, begin: Begin, credential: Issued) -> Conversation:
         """Calls that race share one beginning, which goes on even if they all leave."""
         if conversation := self.current(key):
             return conversation
         if key not in self._opening:
-            self._opening[key] = asyncio.create_task(self._begin(key, begin))
+            self._opening[key] = asyncio.create_task(self._begin(key, begin, credential))
         outcome = await asyncio.shield(self._opening[key])
         if isinstance(outcome, Conversation):
             return outcome
@@ -57,7 +73,7 @@ class Conversations:
         )
 
     async def _begin(
-        self, key: Hashable, begin: Callable[[], Awaitable[Conversation]]
+        self, key: Hashable, begin: Begin, credential: Issued
     ) -> Conversation | Refusal | Rejected:
         try:
             count, last = self._failures.get(key, (0, 0))
@@ -79,6 +95,8 @@ class Conversations:
         finally:
             del self._opening[key]
         self._open[key] = conversation, time.monotonic()
+        if credential.stands:
+            in_background(_end_when_revoked(conversation, credential.stands))
         self._tidying = self._tidying or asyncio.get_running_loop().call_later(TIDY_SECONDS, self._tidy)
         return conversation
 

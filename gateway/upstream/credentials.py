@@ -6,7 +6,7 @@ import hashlib
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jwt
@@ -43,6 +43,7 @@ class Issued(NamedTuple):
     renew_at: float
     holder: object = None  # whose it is, where each person has their own
     env: Mapping[str, str] = {}  # what a person's own stdio child gets instead of the header
+    stands: Callable[[], Awaitable[bool]] | None = None  # if the person can take it back: that they have not
 
 
 NO_CREDENTIAL = Issued("", "", Secret(), math.inf)

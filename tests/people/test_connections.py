@@ -294,6 +294,21 @@ def test_a_pasted_key_reaches_only_that_persons_own_child(company, ana, newcomer
     assert child_of(ana) == "her-second-key"
 
 
+def test_a_child_ends_on_every_replica_once_its_key_is_replaced_or_revoked(company, ana, newcomer):
+    def child_of(person):
+        return json.loads(person.call("local", "show", at=company.two).text)["pid"]
+
+    bob, home = newcomer(), f"{company.one.base}/me"
+    ana.connect("local", "show", key="the-key-of-ana"), bob.connect("local", "show", key="the-key-of-bob")
+    first, bobs = child_of(ana), child_of(bob)
+    ana.browser.submit(ana.browser.get(home), f"{home}/key", route="local", key="her-second-key")
+    eventually(lambda: not psutil.pid_exists(first))
+    second = child_of(ana)
+    ana.browser.submit(ana.browser.get(home), f"{home}/disconnect", route="local")
+    eventually(lambda: not psutil.pid_exists(second))
+    assert child_of(bob) == bobs
+
+
 @pytest.mark.parametrize(
     ("upstream", "key", "words"),
     [

@@ -172,7 +172,7 @@ class StdioTransport(_Translator):
             raise Refusal("handle.invalid", "a shared server would list other people's tasks")
         if not _needs_reply(message, outgoing):
             return self._take(message, outgoing, key)
-        conversation = await self._conversations.get(key, partial(self._begin, outgoing))
+        conversation = await self._conversations.get(key, partial(self._begin, outgoing), outgoing.credential)
         return await self._serve(message, outgoing, session, conversation)
 
     async def _begin(self, outgoing: Outgoing) -> Conversation:
@@ -340,15 +340,17 @@ class NegotiatingTransport(_Translator):
             raise
 
     async def _converse(self, message: Members, outgoing: Outgoing, session: Session, key: Hashable) -> Reply:
-        begin = partial(self._begin, outgoing, session)
-        conversation = await self._conversations.get(key, begin)
+        get = partial(
+            self._conversations.get, key, partial(self._begin, outgoing, session), outgoing.credential
+        )
+        conversation = await get()
         try:
             return await self._serve(message, outgoing, session, conversation)
         except Rejected as rejection:
             if not (conversation.ended and rejection.is_of_session):
                 raise
         # The server had forgotten the session, and so did not run the request.
-        return await self._serve(message, outgoing, session, await self._conversations.get(key, begin))
+        return await self._serve(message, outgoing, session, await get())
 
     async def _begin(self, outgoing: Outgoing, session: Session) -> Conversation:
         own = structs.replace(outgoing, method="", hold=outgoing.hold.another())
