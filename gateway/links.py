@@ -31,7 +31,7 @@ GREETING_SECONDS: Final = 30 * 86400
 
 _WAITING: Final = "customs-wait."  # and the round's number, as the request's state
 _ROUND_TRIP: Final = ("requestState", "inputResponses")
-_MAY_NEED_INPUT: Final = ("tools/call", "prompts/get", "resources/read")
+MAY_NEED_INPUT: Final = ("tools/call", "prompts/get", "resources/read")
 _places = asyncio.Semaphore(MAX_WAITING)
 
 
@@ -105,7 +105,7 @@ async def answer(
         elif (
             modern
             and _opens_urls(message.meta.get(CAPABILITIES_KEY))
-            and message.method in _MAY_NEED_INPUT
+            and message.method in MAY_NEED_INPUT
             and rounds < MAX_ROUNDS
             and not _places.locked()
             and not is_later_round(message)  # its state is the server's, and cannot be ours too

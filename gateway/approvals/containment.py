@@ -41,22 +41,22 @@ class ContainedCall:
     def __init__(self, in_force: "InForce", cleared: Cleared) -> None:
         call, message = cleared.call, cleared.call.request.message
         self._cleared, self._route, self._principal = cleared, call.route, call.caller.token.principal
-        self._snapshot, self._holds, self._memory = (
-            in_force.snapshot,
-            in_force.snapshot.holds,
-            in_force.memory,
-        )
+        self._snapshot, self._memory = in_force.snapshot, in_force.memory
+        self._holds = in_force.snapshot.holds
         self._method, self._tool = message.method, call.opened.tool
         method = "tools/call" if self._tool else message.method
         self._labels = call.route.policy.labels(method, self._tool or message.target)
 
-    async def risk(self, arguments: Any) -> Risk | None:
-        """What would make this tool call wait if the agent were marked, or None."""
+    async def risk(self, params: dict[str, Any]) -> Risk | None:
+        """What would make this call wait if the agent were marked, or None."""
+        size = len(self._cleared.body)
+        if self._method != "tools/call":
+            return await self._run(size, self._holds.risk_beside_tools, self._route, self._method, params)
         if "outbound" not in self._labels and "destructive" not in self._labels:
             return None
         schema = self._cleared.definition and self._cleared.definition.value.get("inputSchema")
-        judging = (self._holds.risk, self._route.policy, self._tool, arguments, schema)
-        return await self._run(len(self._cleared.body), *judging)
+        judging = (self._holds.risk, self._route.policy, self._tool, params.get("arguments"), schema)
+        return await self._run(size, *judging)
 
     async def danger(self, risk: Risk) -> Danger | None:
         """Why the call must wait for the person, or None."""
@@ -68,7 +68,8 @@ class ContainedCall:
 
     async def note_sending(self, arguments: Any) -> None:
         """Remembers what a marked agent sends, so that a trusted tool cannot give it back as known."""
-        if self._holds.learns and self._could_plant() and await self._memory.mark_of(self._principal):
+        could_plant = self._holds.learns and self._method == "tools/call" and self._could_plant()
+        if could_plant and await self._memory.mark_of(self._principal):
             values = await self._run(len(self._cleared.body), destinations.mentioned, arguments)
             await self._memory.note_sent(self._holds, self._principal, values)
 

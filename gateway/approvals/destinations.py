@@ -44,6 +44,10 @@ _MARKED_UP: Final = re.compile(
     re.I,
 )
 _ABSOLUTE: Final = re.compile(r"[\x00- ]*+((?:https?:|[/\\]{2}).*)", re.I)
+# The start of a URI that names no host: its scheme is not the web's, and a plain word follows, if anything.
+_OWN_URI: Final = re.compile(
+    r"^(?!(?:https?|ftps?|wss?|mailto):)[a-z][a-z0-9+.-]*:(?://[\w-]*(?=[/?#]|$)|(?![/\\]{2}))", re.A | re.I
+)
 _USUAL_PORTS: Final = {("http", "80"), ("https", "443")}
 
 
@@ -69,11 +73,26 @@ def of_call(arguments: Any, declared: Sequence[str], schema: Any = None) -> list
     named = list(islice((it for value in values for it in _read(value)), MAX_DESTINATIONS))
     if not named and not _are_optional({name.partition(".")[0] for name in declared}, schema):
         named = [Destination("unreadable", "(none is named)")]
-    linked = (link for text in texts_in(arguments) for link in _links(text))
+    return _with_links(named, arguments)
+
+
+def _with_links(named: Sequence[Destination], value: Any) -> list[Destination]:
+    linked = (link for text in texts_in(value) for link in _links(text))
     found = [*named, *islice(linked, MAX_DESTINATIONS)]
     if len(found) >= MAX_DESTINATIONS:
         return [Destination("unreadable", "(too many)")]
     return list(dict.fromkeys(found))
+
+
+def of_request(uris: Sequence[Any], arguments: Any) -> list[Destination]:
+    """Where a server might turn to serve these resources, or a prompt or a completion with these arguments.
+
+    A URI such as `ticket://7` or `file:///a` is the server's own, though it may hold another inside it.
+    """
+    spellings = [(uri, unquote(uri)) if _OWN_URI.match(uri) else (uri,) for uri in map(str, uris)]
+    texts = [_OWN_URI.sub(" ", each) for spelt in spellings for each in spelt]
+    unclear = [it for it in texts if not it.startswith(" ") and not _URL.fullmatch(it)]
+    return _with_links([Destination("unreadable", it[:MAX_CHARACTERS]) for it in unclear], [texts, arguments])
 
 
 def whole_values(value: Any) -> Iterator[str]:

@@ -45,7 +45,7 @@ class Guard:
         if not (is_contained or cleared.call.permit.approvals):
             return None
         guard = cls(in_force, cleared, record, is_contained)
-        if guard._message.method == "tools/call":
+        if guard._message.method == "tools/call" or (is_contained and guard._message.params):
             await guard._admit()
         return guard
 
@@ -62,13 +62,18 @@ class Guard:
 
     async def _admit(self) -> None:
         body, permit = self._cleared.body, self._cleared.call.permit
+        # As the server would get them, with stand-ins restored.
         params = self._message.params if body is self._message.raw else orjson.loads(body)["params"]
-        arguments = params.get("arguments")  # as the server would get them, with stand-ins restored
-        risk = await self._contained.risk(arguments) if self._contained else None
-        if self._contained:
+        arguments, method = params.get("arguments"), self._message.method
+        risk = await self._contained.risk(params) if self._contained else None
+        if self._contained and (risk or method == "tools/call"):
             self._record.note(contained=True)
         danger = await self._contained.danger(risk) if self._contained and risk else None
-        if asked := permit.approval(arguments) if permit.approvals else None:
+        if method not in links.MAY_NEED_INPUT:  # no client would wait for a person
+            if danger:
+                reason = f"the request is refused, since {danger.why}"
+                raise Refusal("destination.unknown", reason, advice_on="", withheld=self._cleared.inspection)
+        elif asked := permit.approval(arguments) if permit.approvals and method == "tools/call" else None:
             why = f"the policy says so ({asked[1]})" + (f"; and {danger.why}" if danger else "")
             await self._hold(asked[0], why, danger)
         elif danger:
@@ -127,15 +132,9 @@ class Guard:
 
     def _new_request(self, asked: Approval, why: str, danger: Danger | None) -> Request:
         principal, route, tool = self._principal, self._cleared.call.route, self._message.target
-        arguments = json.loads(self._cleared.body, parse_float=_exact)["params"].get("arguments")
-        terms = [
-            principal.agent,
-            route.name,
-            route.settings.server,
-            tool,
-            asked.groups,
-            arguments or {},
-        ]
+        arguments = json.loads(self._arguments(), parse_float=_exact) or {}
+        terms = [principal.agent, route.name, route.settings.server, self._message.method, tool]
+        terms += [asked.groups, arguments]
         return Request(
             id=secrets.token_hex(8),
             digest=self._in_force.snapshot.holds.fingerprint(principal, json.dumps(terms, sort_keys=True)),
@@ -154,10 +153,17 @@ class Guard:
             expires=now + asked.seconds,
         )
 
+    def _arguments(self) -> bytes:
+        """Their exact text, as the server would get it. A read has only its URI."""
+        body, has_arguments = self._cleared.body, "arguments" in self._message.params
+        if self._message.method == "resources/read":
+            return b'{"uri":%s}' % jsontext.text_at(body, ("params", "uri"))
+        return jsontext.text_at(body, ("params", "arguments")) if has_arguments else b"{}"
+
     def _details(self, unknown: Sequence[Destination]) -> Details:
-        has_arguments = "arguments" in self._message.params
-        arguments = jsontext.text_at(self._cleared.body, ("params", "arguments")) if has_arguments else b"{}"
-        return Details(self._without_secrets(arguments), tuple(dict.fromkeys(map(self._shown, unknown))))
+        return Details(
+            self._without_secrets(self._arguments()), tuple(dict.fromkeys(map(self._shown, unknown)))
+        )
 
     def _shown(self, destination: Destination) -> Unknown:
         text = destination.broadly.strip("/") if destination.kind == "url" else destination.text

@@ -6,16 +6,21 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from gateway.approvals import destinations
 from gateway.approvals.destinations import Destination, Listed
 from gateway.identity.principal import Principal
+from gateway.protocol.jsontext import get
 from schemas.config import Config
 from schemas.config.policy import Approval
 from schemas.config.reach import Holder, Reach
 
 if TYPE_CHECKING:
     from gateway.policy.grants import RoutePolicy
+    from gateway.policy.snapshot import ServedRoute
 
 MAX_HOLDERS: Final = 10_000
 DESTROYS: Final = "it destroys something"
 SENDS: Final = "it sends to a destination that is not known"
+SENDS_ANYWHERE: Final = "it sends outside, and the policy does not say where"
+
+_CARRIES: Final = ("arguments", "argument", "context")  # what a prompt or a completion is given
 
 
 class Risk(NamedTuple):
@@ -51,7 +56,7 @@ class Holds:
         labels, unlisted = policy.labels("tools/call", tool), tuple[Destination, ...]()
         if "outbound" in labels:
             if not (declared := policy.destinations(tool)):
-                return Risk("it sends outside, and the policy does not say where", is_certain=True)
+                return Risk(SENDS_ANYWHERE, is_certain=True)
             unlisted = tuple(
                 it for it in destinations.of_call(arguments, declared, schema) if it not in self._listed
             )
@@ -59,10 +64,24 @@ class Holds:
             return Risk(DESTROYS, is_certain=True)
         return Risk(SENDS, unlisted) if unlisted else None
 
+    def risk_beside_tools(self, route: "ServedRoute", method: str, params: Any) -> Risk | None:
+        """The same for a read, a prompt and the like, on a route where anything reaches outside."""
+        labels = [route.settings.labels or [], *(tool.labels or [] for tool in route.settings.tools.values())]
+        if not any("outbound" in each or "untrusted" in each for each in labels):
+            return None
+        watched = get(params, "notifications", "resourceSubscriptions") or []
+        uris = [params["uri"]] if "uri" in params else watched if isinstance(watched, list) else [watched]
+        is_own = method in route.settings.methods
+        data = [it for key, it in params.items() if it and (key in _CARRIES or (is_own and key != "_meta"))]
+        found = destinations.of_request(uris, data)
+        if not found and (uris or data) and "outbound" in labels[0]:  # the server itself is outside
+            return Risk(SENDS_ANYWHERE, is_certain=True)
+        unlisted = tuple(it for it in found if it not in self._listed)
+        return Risk(SENDS, unlisted) if unlisted else None
+
     def fingerprint(self, principal: Principal, text: str) -> str:
-        return hmac.digest(self._key, f"{principal.owner}\n{text}".encode(errors="replace"), "sha256").hex()[
-            :32
-        ]
+        owned = f"{principal.owner}\n{text}".encode(errors="replace")
+        return hmac.digest(self._key, owned, "sha256").hex()[:32]
 
 
 def needs(approval: Approval) -> str:

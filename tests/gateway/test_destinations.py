@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
-from gateway.approvals.destinations import Listed, of_call
+from gateway.approvals.destinations import Listed, of_call, of_request
 
 LISTED = Listed(["*@example.com", "https://*.example.com/*", "https://git.test/acme/*", "#team-*"])
 
@@ -128,3 +128,24 @@ def test_other_parsers_find_no_outsider_in_what_counts_as_known(text):
             assert (URL(text.strip(" \n,;").split()[0]).host or "") != "evil.test"
         else:
             assert not any(address.endswith("@evil.test") for _, address in getaddresses([text]))
+
+
+@pytest.mark.parametrize(
+    ("uri", "leaves"),
+    [
+        *(
+            (own, False)
+            for own in ("ticket://7", "file:///srv/app.io/main.py", "urn:isbn:1", "db://crm/a?b=1")
+        ),
+        ("HTTP://intranet/a", True),
+        ("https:evil.example", True),
+        ("fetch://evil.example/a", True),
+        ("fetch://evil%2Eexample/a", True),
+        ("fetch://page/https%3A%2F%2Fevil.example", True),
+        ("fetch:https://evil.example", True),
+        ("mailto:eve@evil.example", True),
+        (" https://evil.example", True),
+    ],
+)
+def test_a_resources_uri_is_a_destination_if_it_names_a_host(uri, leaves):
+    assert bool(of_request([uri], [])) == leaves
