@@ -91,6 +91,7 @@ class Registry:
         self.nursery = Nursery(
             lambda fields: self.in_force.recorder.event("launch", fields),
             lambda text, secret: self.in_force.snapshot.inspector.excerpt(text, secret),
+            lambda: self.in_force.snapshot.config.private_paths,
         )
         self.claims = LRUCache[object, Claims](MAX_REMEMBERED_NAMES, lambda claims: claims.size)
         self._keys, self._log = keys, log

@@ -60,11 +60,9 @@ def load_config(path: Path, *, only_policy: bool = False) -> Config:
 def load(path: Path, model: type[Model], part: Callable[[Any], Any] = lambda whole: whole) -> Model:
     text = read_text(path)
     try:
-        variables: list[str] = []
-        document = _expand(part(_without_extensions(YAML(typ="safe").load(text))), path, (), variables)
-        return model.model_validate(
-            document, context={"folder": path.absolute().parent, "variables": variables}
-        )
+        context = {"folder": path.absolute().parent, "variables": [], "files": []}
+        document = _expand(part(_without_extensions(YAML(typ="safe").load(text))), path, (), context)
+        return model.model_validate(document, context=context)
     except MarkedYAMLError as error:
         # The problem's own text quotes both values of a duplicate key, and either may be a secret.
         problem = str(error.problem).partition(" with value")[0]
@@ -127,11 +125,12 @@ def _children(node: Node | None) -> Iterator[tuple[str, int, Node | None]]:
                 yield item.value, item.start_mark.line + 1, None
 
 
-def _expand(value: Any, path: Path, key: Key, variables: list[str]) -> Any:
-    """Reads variables after parsing, so that their values are only ever text, and notes those values."""
+def _expand(value: Any, path: Path, key: Key, context: dict[str, Any]) -> Any:
+    """Reads variables after parsing, so that their values are only ever text, and notes what it read."""
 
     def variable(match: re.Match[str]) -> str:
         if match[2]:
+            context["files"].append(context["folder"] / match[2])
             try:
                 return read_text(path.parent / match[2]).rstrip("\n")
             except ConfigError as error:
@@ -141,13 +140,13 @@ def _expand(value: Any, path: Path, key: Key, variables: list[str]) -> Any:
         return os.environ[match[1]]
 
     def noted(match: re.Match[str]) -> str:
-        variables.append(variable(match))
-        return variables[-1]
+        context["variables"].append(text := variable(match))
+        return text
 
     if isinstance(value, dict):
-        return {name: _expand(item, path, (*key, name), variables) for name, item in value.items()}
+        return {name: _expand(item, path, (*key, name), context) for name, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, path, (*key, index), variables) for index, item in enumerate(value)]
+        return [_expand(item, path, (*key, index), context) for index, item in enumerate(value)]
     return _VARIABLE.sub(noted, value) if isinstance(value, str) else value
 
 

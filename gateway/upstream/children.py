@@ -9,15 +9,18 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from gateway.identity.secret import MIN_SECRET_BYTES, Secret
 from gateway.policy.rates import Bucket
 from gateway.protocol.lines import Lines, LineTooLong
 from gateway.refusal import Refusal, over_limit, upstream_fault
+from gateway.upstream import confinement
 from gateway.upstream.conversation import Conversation, Inbox
 from gateway.upstream.pieces import taken_apart
 from gateway.upstream.transport import Outgoing
@@ -38,11 +41,20 @@ class Nursery:
         self,
         record: Callable[[dict[str, Any]], Awaitable[Any]] | None = None,
         mask: Callable[[str, Secret], str] | None = None,
+        private: Callable[[], Sequence[Path]] = list,
     ) -> None:
-        """Without `record` and `mask`, as when a command looks at a server, nothing is kept or logged."""
-        self.count, self.record, self.mask = 0, record, mask
+        """Without `record` and `mask`, as when a command looks at a server, nothing is kept or logged.
+
+        `private` gives the gateway's own folders and files, which are not for a child.
+        """
+        self.count, self.record, self.mask, self.private = 0, record, mask, private
         self.tasks: set[asyncio.Task[None]] = set()
         self._reaper: subprocess.Popen[bytes] | None = None
+
+    @cached_property
+    def spare_home(self) -> TemporaryDirectory[str]:
+        """For when the gateway's own home is its data directory, as in the image."""
+        return TemporaryDirectory(prefix="customs-home-", ignore_cleanup_errors=True)
 
     async def emptied(self) -> None:
         """Waits a little for the children that have been told to stop. The reaper sees to the rest."""
@@ -82,14 +94,32 @@ def _locate(program: Program) -> tuple[str, str]:
     return path, digest
 
 
-def _spawn(program: Program, path: str, personal: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    identity: dict[str, Any] = {}
-    env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": os.environ.get("HOME", "/")}
+def _spawn(
+    program: Program, path: str, personal: Mapping[str, str], nursery: Nursery
+) -> subprocess.Popen[bytes]:
+    options: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    private, home = nursery.private(), os.environ.get("HOME", "/")
+    if confinement.is_within(program.cwd, private):
+        raise _refused("its `cwd` is in the data directory, or among the keys; give it another")
     if program.user and (user := pwd.getpwnam(program.user)).pw_uid != os.getuid():
-        identity, env["HOME"] = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}, user.pw_dir
-    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command, env = [path, *program.command[1:]], {**env, **program.env, **personal}
-    return subprocess.Popen(command, env=env, cwd=program.cwd, start_new_session=True, **pipes, **identity)
+        options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        private, home = private if program.confine else [], user.pw_dir
+    elif confinement.is_within(home, private):
+        home = nursery.spare_home.name
+    env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, **program.env, **personal}
+    options |= {"env": env, "cwd": program.cwd, "start_new_session": True}
+
+    def start() -> subprocess.Popen[bytes]:
+        return subprocess.Popen([path, *program.command[1:]], **options)
+
+    if not program.confine:
+        workplaces = (program.cwd, env["HOME"], env.get("TMPDIR", "/tmp"))
+        private = confinement.harmless_to_hide(private, workplaces) if program.confine is None else []
+    if private and confinement.is_available():
+        return confinement.without(private, start)
+    if private and program.confine:
+        raise _refused("`confine` needs Landlock, of Linux 5.19 or later")
+    return start()
 
 
 class Child:
@@ -119,7 +149,7 @@ class Child:
                     "detail": {"sha256": digest},
                 }
                 await nursery.record({**outgoing.who, **fields, "decision": "pass", "rule": "launch.allowed"})
-            process = _spawn(program, path, outgoing.credential.env)
+            process = _spawn(program, path, outgoing.credential.env, nursery)
         except BaseException as failure:
             nursery.count -= 1
             if isinstance(failure, OSError | KeyError | ValueError):

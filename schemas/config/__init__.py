@@ -1,5 +1,6 @@
 """The configuration file's model. A field's docstring is its entry in the reference."""
 
+from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
@@ -81,6 +82,8 @@ class Config(Section):
     launch: Launch | None = None
     """Absent: `customs launch` refuses everything."""
 
+    _files: list[Path] = []
+
     @property
     def base_url(self) -> str:
         """The public URL in canonical form: scheme and host in lower case, and no trailing slash."""
@@ -91,6 +94,12 @@ class Config(Section):
     def console_url(self) -> str:
         """Where links to the console lead."""
         return (self.console.url or f"http://{self.admin_listen.replace('0.0.0.0', '127.0.0.1')}").rstrip("/")
+
+    @property
+    def private_paths(self) -> list[Path]:
+        """The folders and files that hold the record, the keys, and what `${file:…}` has read."""
+        own = (self.data_dir, self.keys_dir, self.tls.key_file if self.tls else None)
+        return [*filter(None, own), *self._files]
 
     def resource_uri(self, name: str) -> str:
         """Of a route or an endpoint."""
@@ -107,6 +116,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self, info: ValidationInfo) -> Self:
+        self._files = (info.context or {}).get("files", [])
         checks.class_names(self)
         checks.profiles(self)
         checks.patterns(self)

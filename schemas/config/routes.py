@@ -96,6 +96,8 @@ class Program(Section):
     """The digest that the program's file must have."""
     user: str | None = None
     """The operating-system user to run it as, which needs a gateway that may change user. Absent: ours."""
+    confine: bool | None = None
+    """Hide our data, keys and secret files from it. Absent: those outside its `cwd`, home and `/tmp`."""
     shared: bool = False
     """One child for everyone, instead of one for each person. It cannot ask a person for input."""
     roots: bool = False

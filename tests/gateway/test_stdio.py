@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.protocol.lines import Lines, LineTooLong
+from gateway.upstream import confinement
 from tests.gateway.test_streams import LISTEN, next_message
 from tests.support.programs import eventually, missing
 from tests.support.stack import Stack, connect
@@ -224,6 +225,30 @@ def test_a_child_can_run_as_another_user(tmp_path):
     stack = Stack(tmp_path, routes={"crm": route(command=command, user="nobody", cwd="/")})
     with stack.running("gateway", env=ENVIRONMENT):
         assert show(stack)["uid"] == pwd.getpwnam("nobody").pw_uid
+
+
+def test_a_child_is_kept_out_of_our_files_wherever_that_costs_it_nothing(tmp_path):
+    """Laid out as in the image, whose home is the data directory."""
+    if not confinement.is_available():
+        missing("Landlock")
+    work, data, password = tmp_path / "work", tmp_path / "ours/.customs", tmp_path / "password"
+    work.mkdir(), password.write_text("opensesame42"), (work / "link").symlink_to(data)
+    apart = {"cwd": str(work), "env": {"TMPDIR": str(work), "KEY": f"${{file:{password}}}"}}
+    routes = {"crm": route(**apart), "free": route(**apart, confine=False), "inside": route(cwd=str(data))}
+    stack = Stack(data.parent, routes=routes | {"beside": route(), "forced": route(confine=True)})
+
+    def opens(name, *paths, mode=os.O_RDONLY):
+        return json.loads(stack.call("open", {"paths": list(map(str, paths)), "mode": mode}, route=name).text)
+
+    with stack.running("gateway", env=ENVIRONMENT | {"HOME": str(data)}):
+        home, key = Path(show(stack)["env"]["HOME"]), data / "keys/seal.json"
+        ours = [key, work / "link/keys/seal.json", next(data.glob("journal/*.db")), password]
+        assert opens("crm", *ours) == opens("crm", *ours, mode=os.O_WRONLY) == [False] * 4
+        assert opens("crm", work / "new", home / "new", mode=os.O_CREAT) == [True, True]
+        assert opens("free", *ours) == [True] * 4 and opens("forced", key) == [False]
+        assert opens("beside", data.parent / "new", mode=os.O_CREAT) == [True]
+        assert "`cwd` is in the data" in stack.call("show", route="inside").error["message"]
+    assert not home.is_relative_to(data) and not home.exists()
 
 
 @pytest.mark.parametrize("argument", ["/", ".", "--root=..", ".customs", "link"])

@@ -14,6 +14,14 @@ def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
+def can_open(path, mode):
+    try:
+        os.close(os.open(path, mode))
+    except PermissionError:
+        return False
+    return True
+
+
 def call(request, name, arguments):
     if name == "hang":
         return None
@@ -35,6 +43,8 @@ def call(request, name, arguments):
         return json.loads(sys.stdin.readline())
     if name == "ask":
         return send(id=f"q{request['id']}", method="elicitation/create", params={"message": "Sure?"})
+    if name == "open":
+        return [can_open(path, arguments["mode"]) for path in arguments["paths"]]
     if name == "announce":
         send(method="notifications/tools/list_changed")
     if name == "stubborn":
