@@ -56,6 +56,7 @@ class Scan:
     def __init__(self, raw: bytes, kind: MessageKind, limit: int) -> None:
         self.raw = self.text = raw
         self.kind, self.limit = kind, limit
+        self.matches: list[tuple[int, int]] = []  # the trigger and the end of those yet to be confirmed
         self.found: list[Finding] = []
         self.exempt: list[tuple[int, int]] = []  # nothing inside one of these spans is a finding
         self.resume: dict[object, int] = {}  # by confirming function: where it may run again
@@ -64,7 +65,7 @@ class Scan:
     def decode(self) -> None:
         """Forget what was found, and read the decoded message from now on."""
         self.decoded = DecodedMessage(self.raw)
-        self.text, self.found, self.exempt, self.resume = self.decoded.text, [], [], {}
+        self.text, self.matches, self.found, self.exempt, self.resume = self.decoded.text, [], [], [], {}
         self.claimed = self.media_end = 0
         vars(self).pop("structure", None)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, Final
+from typing import Final
 
 from detectors import decoding, rules
 from detectors.decoding import json_string
@@ -15,6 +15,8 @@ from detectors.spans import final_findings, in_code_points
 from schemas.config.detection import CustomClass
 
 MAX_FINDINGS: Final = 250_000
+# Confirming them together is quicker than going back and forth between the engine and the rules.
+MATCHES_AT_A_TIME: Final = 4096
 
 
 @lru_cache(maxsize=4)
@@ -48,23 +50,33 @@ class Scanner:
         if not self._patterns.search(scan.raw, self._on_match, scan):
             scan.decode()
             self._patterns.search(scan.text, self._on_match, scan)
+        if scan.matches:
+            self._confirm(scan)
         for sweep in self._sweeps:
             sweep(scan)
         return final_findings(scan) if scan.found else []
 
-    def _on_match(self, pattern: int, _start: int, end: int, _flags: int, scan: Any) -> bool:
-        """Confirm one match. True stops the scan, so that it can begin again on the decoded message."""
+    def _on_match(self, pattern: int, _start: int, end: int, _flags: int, scan: Scan) -> bool:
+        """Notes one match. True stops the search, so that it can begin again on the decoded message."""
         if not pattern:
             return scan.decoded is None
-        confirm, cost = self._confirmers[pattern - 1]
-        if end <= scan.media_end or end <= scan.resume.get(confirm, 0):
-            cost = 1
-        elif resume := confirm(scan, end):
-            scan.resume[confirm] = resume
-        scan.allowance -= cost
-        if scan.allowance < 0:
-            raise TooManyFindings(TOO_MUCH_WORK)
+        scan.matches.append((pattern - 1, end))
+        if len(scan.matches) == MATCHES_AT_A_TIME:
+            self._confirm(scan)
         return False
+
+    def _confirm(self, scan: Scan) -> None:
+        confirmers, resumes = self._confirmers, scan.resume
+        for trigger, end in scan.matches:
+            confirm, cost = confirmers[trigger]
+            if end <= scan.media_end or end <= resumes.get(confirm, 0):
+                cost = 1
+            elif resume := confirm(scan, end):
+                resumes[confirm] = resume
+            scan.allowance -= cost
+            if scan.allowance < 0:
+                raise TooManyFindings(TOO_MUCH_WORK)
+        scan.matches.clear()
 
     def scan_text(self, text: str, kind: MessageKind = "result") -> list[Finding]:
         """What `scan_json` finds in this text as a JSON string, with offsets in code points."""

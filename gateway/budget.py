@@ -85,7 +85,8 @@ class Hold:
 
     def keep_result(self) -> None:
         """What was being read is a whole message of the server's, which stays until `settle`."""
-        self._charge(0, self._request, self._reading)
+        if self._reading or self._result:
+            self._charge(0, self._request, self._reading)
 
     def settle(self) -> None:
         self._charge(0, self._request, 0)

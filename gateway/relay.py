@@ -63,8 +63,8 @@ class Client(Protocol):
     handed_on: bool  # by another worker
     streaming: bool  # the response has begun, so the answer can only be its last event
 
-    async def read(self, refusal: Refusal | None, limit_name: str = "body_bytes") -> bytes:
-        """The body. Of a caller that is to get `refusal`, only a small one; past that, it is raised."""
+    async def read(self, certain: Callable[[], Refusal | None], limit_name: str = "body_bytes") -> bytes:
+        """The body. If a refusal is `certain`, only a small one; past that, the refusal is raised."""
 
     def check(self) -> None:
         """Raises if the headers are not acceptable."""
@@ -258,7 +258,7 @@ class Relay:
         client, limits = self._client, self._in_force.snapshot.limits
         try:
             if client.method == "POST":
-                raw = await client.read(self._certain_refusal(token))
+                raw = await client.read(partial(self._certain_refusal, token))
                 self._message = await self._run(len(raw), messages.parse, raw, limits)
         finally:
             client.check()  # after the body, so that its refusal can name the request's id

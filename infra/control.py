@@ -7,7 +7,7 @@ restart during an outage, and from one process to the others on this machine whi
 import asyncio
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final, NamedTuple, Self
@@ -46,6 +46,7 @@ class ControlState:
         self._keys, self._log = keys, log
         self._path = config.data_dir / "control" / "state.jsonl"
         self._state: dict[Subject, Control] = {}
+        self.get: Callable[[Subject], Control | None] = self._state.get
         self._learnt: set[int] = set()  # hashes of the authentic values, which need no second look
         self._unsaved: set[bytes] = set()
         self._shared: LRUCache[bytes, dict[str, Any]] = LRUCache(MAX_SHARED)
@@ -64,9 +65,6 @@ class ControlState:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._sync()
-
-    def get(self, subject: Subject) -> Control | None:
-        return self._state.get(subject)
 
     def all(self, kind: SubjectKind | None = None) -> list[Control]:
         """May be called from any thread."""

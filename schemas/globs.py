@@ -2,10 +2,12 @@
 
 import fnmatch
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+Default = TypeVar("Default")
 
 _WILDCARD = re.compile(r"[*?]")
 
@@ -21,7 +23,12 @@ class Globs(Generic[T]):
         self._values = values
         # The most specific comes first: the one with the most literal text, then the first written.
         self._globs = sorted(filter(is_glob, values), key=lambda glob: -len(_WILDCARD.sub("", glob)))
-        self._compiled: list[re.Pattern[str]] | None = None
+        self._names = values.keys() - self._globs
+
+    @cached_property
+    def _matchers(self) -> list[tuple[str, Callable[[str], object]]]:
+        # fnmatch's translation does not backtrack across stars.
+        return [(g, re.compile(fnmatch.translate(g.replace("[", "[[]"))).match) for g in self._globs]
 
     @staticmethod
     def of(patterns: Iterable[str]) -> "Globs[None]":
@@ -29,22 +36,25 @@ class Globs(Generic[T]):
 
     def matches(self, name: str) -> Iterator[tuple[str, T]]:
         """Each pattern that matches, with its value, from the most specific to the least."""
-        if name in self._values and not is_glob(name):
+        if name in self._names:
             yield name, self._values[name]
-        if self._compiled is None:
-            # fnmatch's translation does not backtrack across stars.
-            self._compiled = [re.compile(fnmatch.translate(g.replace("[", "[[]"))) for g in self._globs]
-        for glob, compiled in zip(self._globs, self._compiled, strict=True):
-            if compiled.match(name):
-                yield glob, self._values[glob]
+        yield from ((glob, self._values[glob]) for glob, match in self._matchers if match(name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
 
     def best(self, name: str) -> str | None:
-        for pattern, _ in self.matches(name):
-            return pattern
+        """The most specific pattern that matches."""
+        if name in self._names:
+            return name
+        for glob, match in self._matchers:
+            if match(name):
+                return glob
         return None
+
+    def get(self, name: str, default: Default) -> T | Default:
+        """The value of the most specific pattern that matches."""
+        return self._values[best] if self._values and (best := self.best(name)) is not None else default
 
     def __contains__(self, name: str) -> bool:
         return bool(self._values) and self.best(name) is not None

@@ -188,7 +188,7 @@ class _PartClient:
         self.handed_on, self.streaming = caller.handed_on, False
         self._listener, self._last = listener, b""  # and the stream's latest message
 
-    async def read(self, refusal: Refusal | None, limit_name: str = "body_bytes") -> bytes:
+    async def read(self, certain: object, limit_name: str = "body_bytes") -> bytes:
         raise NotImplementedError("a part's request has been read already")
 
     def check(self) -> None:

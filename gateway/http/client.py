@@ -1,7 +1,7 @@
 """The caller's side of one request, over aiohttp: reads it within the limits, and writes its answer."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from aiohttp import web
@@ -33,7 +33,8 @@ class HttpClient:
         self._request, self._site, self._limits = request, site, limits
         self._stream: web.StreamResponse | None = None
         self.method = request.method
-        self.headers: Mapping[str, str] = {name.lower(): value for name, value in request.headers.items()}
+        sent = request.headers
+        self.headers: Mapping[str, str] = dict(zip(map(str.lower, sent.keys()), sent.values(), strict=True))
         self.streaming = self._writing = False
         self.handed_on = handed_on
         self.hold = Hold(budget, limits)
@@ -52,13 +53,17 @@ class HttpClient:
         if sum(map(len, sent.values())) > self._limits.header_bytes:
             raise headers_too_large(self._limits)
 
-    async def read(self, refusal: Refusal | None, limit_name: str = "body_bytes") -> bytes:
+    async def read(self, certain: Callable[[], Refusal | None], limit_name: str = "body_bytes") -> bytes:
         request, limits = self._request, self._limits
-        limit = getattr(limits, limit_name)
+        content, limit = request.content, getattr(limits, limit_name)
+        is_whole = content.is_eof() and not content.exception() and "content-encoding" not in self.headers
+        if is_whole and content.total_bytes <= min(limit, FREE_BYTES, REFUSED_BODY_BYTES):
+            return content.read_nowait()
+        refusal = certain()
         limit = min(REFUSED_BODY_BYTES, limit) if refusal else limit
         try:
             take = decoded(self._take, self.headers.get("content-encoding", "identity"))
-            if request.content.is_eof():
+            if content.is_eof():
                 body = await self._read_all(take, limit)
             elif (request.content_length or 0) > limit:
                 body = None

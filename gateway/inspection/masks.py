@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from hashlib import blake2b
 from operator import attrgetter, le
 from typing import Any
@@ -47,6 +47,7 @@ class Masks:
         self, actions: Mapping[Kind, Action], stand_ins: StandIns | None, raw: bytes, found: Sequence[Finding]
     ) -> Iterator[Replacement]:
         makers: dict[object, Callable[[bytes], bytes]] = {}
+        made: dict[object, bytes] = {}  # a value often occurs many times
         keys: dict[str, int] = {}
         depths = Depths(raw)
         for finding in _disjoint(found):
@@ -64,8 +65,10 @@ class Masks:
             if not (make := makers.get(key := (kind, finding.bare, depth, quoted))):
                 pseudonym = action == "pseudonymize"
                 like = Hidden(finding.cls, "", depth, finding.bare, finding.sample, pseudonym, quoted)
-                make = makers[key] = cache(stand_ins.maker(like))  # a value often occurs many times
-            yield finding, make(text)
+                make = makers[key] = stand_ins.maker(like)
+            if not (stand_in := made.get((make, text))):
+                stand_in = made[make, text] = make(text)
+            yield finding, stand_in
 
     def _marker(self, finding: Finding) -> str:
         """The class's marker, with the hint that its Presidio operator leaves of the value."""

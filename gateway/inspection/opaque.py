@@ -20,7 +20,6 @@ _OPAQUE_PARAMETER = {"list": "cursor", "cancelled": "requestId", "progress": "pr
 _MODEL_READS = frozenset({"content", "structuredContent", "contents", "messages"})
 _SHORT_OPAQUE = 1024
 _HOLDS_NO_MEDIA = frozenset({"structuredContent", "arguments", "_meta", "tools", "resources"})
-_CONTAINERS = frozenset({dict, list})
 _HANDLE = re.compile(re.escape(HANDLE_PREFIX).encode() + rb"[\w-]++")
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=\r\n]*")
 _URL = re.compile(r"https?://\S+")
@@ -31,16 +30,18 @@ def media_in(message: dict[str, Any]) -> dict[Path, str]:
     media: dict[Path, str] = {}
     blocks: list[tuple[Path, dict[str, Any]]] = [((), message)]
     for path, block in blocks:  # which grows as it is read
-        if type(block.get("data")) is str and block.get("type") in ("image", "audio"):
-            media[*path, "data"] = block["data"]
-        if type(block.get("blob")) is str and not str(block.get("mimeType")).startswith("text/"):
-            media[*path, "blob"] = block["blob"]
         for key, item in block.items():
-            if type(item) in _CONTAINERS and key not in _HOLDS_NO_MEDIA:
-                if type(item) is dict:
-                    blocks.append(((*path, key), item))
-                else:
-                    blocks += [((*path, key, n), each) for n, each in enumerate(item) if type(each) is dict]
+            if type(item) is str:
+                if (key == "data" and block.get("type") in ("image", "audio")) or (
+                    key == "blob" and not str(block.get("mimeType")).startswith("text/")
+                ):
+                    media[*path, key] = item
+            elif key in _HOLDS_NO_MEDIA:
+                continue
+            elif type(item) is dict:
+                blocks.append(((*path, key), item))
+            elif type(item) is list:
+                blocks += [((*path, key, n), each) for n, each in enumerate(item) if type(each) is dict]
     return media
 
 

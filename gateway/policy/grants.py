@@ -56,16 +56,16 @@ class RoutePolicy:
 
     def labels(self, method: str, target: str) -> list[Label]:
         if method == "tools/call":
-            return next((labels for _, labels in self._labels.matches(target)), self._route.labels or [])
+            return self._labels.get(target, self._route.labels or [])
         return [label for label in self._route.labels or [] if label != "outbound"] if target else []
 
     def destinations(self, tool: str) -> list[str]:
         """The arguments that say where the tool sends."""
-        return next((names for _, names in self._destinations.matches(tool)), [])
+        return self._destinations.get(tool, [])
 
     def place(self, tool: str) -> list[str] | None:
         """The arguments that name the tool's place, if the route says which."""
-        return next((names for _, names in self._places.matches(tool)), None)
+        return self._places.get(tool, None)
 
     def permit(self, grants: tuple[tuple[str, Grant], ...], outbound: bool) -> Permit:
         """Lays the profile over the defaults, and the agent's and then the tool's own actions over that."""
@@ -110,7 +110,8 @@ class AgentGrant:
         """The most specific name or glob decides alone."""
         if (pattern := self.tools.best(name)) is None:
             return None
-        return self._permit(pattern, "outbound" in self._route.labels("tools/call", name))
+        route = self._route
+        return self._permit(pattern, route.has_outbound and "outbound" in route.labels("tools/call", name))
 
     def _permit(self, pattern: str, outbound: bool) -> Permit:
         if (pattern, outbound) not in self._permits:

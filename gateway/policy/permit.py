@@ -9,7 +9,7 @@ from gateway.identity.principal import Principal
 from gateway.policy.actions import Clearance
 from gateway.protocol.jsontext import get
 from gateway.refusal import Refusal
-from schemas.config.policy import Approval, Grant, RateLimit, ToolGrant
+from schemas.config.policy import Approval, Grant, RateLimit, Requirements, ToolGrant
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Permit:
     @cached_property
     def _scopes(self) -> frozenset[str]:
         return frozenset(scope for _, grant in self.grants for scope in grant.require.scopes)
+
+    @cached_property
+    def _conditional(self) -> list[tuple[str, Grant]]:
+        return [(key, grant) for key, grant in self.grants if grant.require != Requirements()]
 
     @cached_property
     def _schema(self) -> Any:
@@ -58,7 +62,7 @@ class Permit:
 
     def unmet(self, principal: Principal) -> Refusal | None:
         """Why the grant is not for this person, or None."""
-        for key, grant in self.grants:
+        for key, grant in self._conditional:
             if missing := grant.require.unmet(principal.issuer, principal.groups, principal.roles):
                 noun, wanted = missing
                 reason = f"the person needs the {noun} {' or '.join(wanted)} ({key}.require)"

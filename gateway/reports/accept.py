@@ -29,7 +29,7 @@ async def accept(registry: Registry, reader: str, client: Client) -> Answer:
     await admit(registry, token)
     client.hold.person = principal.owner
     body, content_type = (
-        await client.read(None, "report_bytes"),
+        await client.read(lambda: None, "report_bytes"),
         media_type(client.headers.get("content-type", "")),
     )
     if content_type == JSON and has_more_values(body, snapshot.limits.values):

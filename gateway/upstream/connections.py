@@ -8,7 +8,7 @@ import asyncio
 import base64
 import ssl
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 import httptools
 from yarl import URL
@@ -21,6 +21,7 @@ KEEP_ALIVE_SECONDS = 4
 LINGER_SECONDS = 1
 # Past this much unread, the socket is left alone, which slows the server down.
 MAX_UNREAD_BYTES = 512 * 1024
+_TICK_SECONDS = 0.001  # uvloop sets no timer for less
 
 
 def _not_http() -> UpstreamFault:
@@ -92,17 +93,14 @@ class Response:
         self._unread -= len(chunk)
         return chunk
 
-    async def wait(self, seconds: float) -> None:
-        """Until more arrives, or for so long. Raises an UpstreamFault if nothing more can."""
+    def wait(self, seconds: float) -> Awaitable[None]:
+        """Until more arrives, or for at most so long. Raises an UpstreamFault if nothing more can."""
         if not self._connection:
             raise self._take_fault()
         self._connection.transport.resume_reading()
-        loop = self._connection.loop
-        self._waiter, timer = loop.create_future(), loop.call_later(seconds, self.wake)
-        try:
-            await self._waiter
-        finally:
-            timer.cancel()
+        self._connection.wake_within(seconds)
+        self._waiter = self._connection.loop.create_future()
+        return self._waiter
 
     def _take_fault(self) -> UpstreamFault:
         """Without keeping it, since its traceback will refer to this response."""
@@ -130,6 +128,7 @@ class _Connection(asyncio.Protocol):
         self._response: Response | None = None
         self._head_bytes = 0
         self._lingering: asyncio.TimerHandle | None = None
+        self._alarm: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = transport  # type: ignore[assignment]
@@ -139,6 +138,19 @@ class _Connection(asyncio.Protocol):
         self.parser = httptools.HttpResponseParser(self._response)
         self.transport.writelines((head, body))
         return self._response
+
+    def wake_within(self, seconds: float) -> None:
+        """Keeps an alarm that will ring sooner. That does no harm, and costs less than a new one."""
+        if self._alarm and self._alarm.when() <= self.loop.time() + seconds:
+            return
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = self.loop.call_later(max(seconds, _TICK_SECONDS), self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        if self._response:
+            self._response.wake()
 
     def data_received(self, data: bytes) -> None:
         if not (self.parser and (response := self._response)):
@@ -172,6 +184,8 @@ class _Connection(asyncio.Protocol):
     def drop(self, fault: UpstreamFault | None = None) -> None:
         self._detach(fault)
         self._pool.forget(self)
+        if self._alarm:
+            self._alarm.cancel()
         self.transport.abort()
 
     def _detach(self, fault: UpstreamFault | None) -> None:
@@ -210,7 +224,7 @@ class Connections:
 
     async def request(self, method: str, url: URL, headers: Mapping[str, str], body: bytes) -> Response:
         """Sends the request, and returns before any of its response has arrived."""
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        lines = "\r\n".join([*map(": ".join, headers.items()), ""])
         if lines.count("\n") != len(headers) or lines.count("\r") != len(headers):
             raise upstream_fault("not_forwarded", "a header for the upstream holds a line break")
         length = f"Content-Length: {len(body)}\r\n" if body else ""

@@ -5,12 +5,13 @@ import math
 import re
 from codecs import BOM_UTF8
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 
 from yarl import URL
 
 from gateway import threads
+from gateway.budget import FREE_BYTES
 from gateway.policy.rates import Bucket
 from gateway.protocol import sse
 from gateway.protocol.encoding import Take, Undecodable, decoded
@@ -143,7 +144,8 @@ class HttpReply:
             chunks.append(chunk)
             if (size := size + len(chunk)) > self._limits.body_bytes:
                 raise self._too_large()
-            await self._outgoing.hold.cover(size)
+            if size > FREE_BYTES:
+                await self._outgoing.hold.cover(size)
         body = await asyncio.to_thread(b"".join, chunks) if size > threads.LARGE_BYTES else b"".join(chunks)
         return Frame(body.removeprefix(BOM_UTF8), status=self.status)
 
@@ -192,11 +194,11 @@ class HttpReply:
             self._heard = self._clock.monotonic()
         return chunk
 
-    async def _wait(self, until: float = math.inf) -> None:
+    def _wait(self, until: float = math.inf) -> Awaitable[None]:
         now, idle_until = self._clock.monotonic(), self._heard + self._idle_seconds
         if now >= min(idle_until, self._deadline):
             raise too_slow("idle" if idle_until < self._deadline else "total")
-        await self._response.wait(min(idle_until, self._deadline, until) - now)
+        return self._response.wait(min(idle_until, self._deadline, until) - now)
 
     def _too_large(self) -> Refusal:
         what = f"the upstream's message, in bytes{f' or past {sse.MAX_LINES} lines' * self.streamed},"
