@@ -47,6 +47,7 @@ _TERMINAL_CODE = rb"u001[bB](?:\[(?!CUSTOMS-)[0-9;:?]{0,40}[A-Za-z]|\(B)"  # nev
 _SURROGATE_PAIR = rb"u[dD][89abAB]%b{2}\\++u[dD][c-fC-F]%b{2}" % (_HEX, _HEX)
 _UNICODE_ESCAPE = rb"\\(?<!\\\\)\\*+(?:%b|%b|u%b{4}|/)" % (_TERMINAL_CODE, _SURROGATE_PAIR, _HEX)
 _BETWEEN_SPELLINGS = re.compile(rb'[ ,."]')
+_PLAIN = re.compile(rb"[^%\\\x80-\xff]*+")
 _FOLDS = re.compile(_FOLDED_UTF8)
 _ESCAPE = re.compile(r'\\+([nrtbf"]?)')
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "": "\\"}
@@ -188,6 +189,11 @@ def unescape(text: bytes) -> str:
     """Decoded text, without the escapes of any depth."""
     decoded = text.decode(errors="replace")
     return _ESCAPE.sub(lambda escape: _CONTROLS[escape[1]], decoded) if "\\" in decoded else decoded
+
+
+def as_read(spelled: bytes) -> str:
+    """A piece of a JSON string as its reader sees it."""
+    return spelled.decode() if _PLAIN.fullmatch(spelled) else unescape(DecodedMessage(spelled).text)
 
 
 def json_string(text: str) -> bytes:

@@ -15,6 +15,7 @@ Replacement = tuple[Finding, bytes]  # what takes the finding's place, which mus
 # Gives the replacements for a document's findings. Both are in the order of their starts.
 Spell = Callable[[bytes, Sequence[Finding]], Iterable[Replacement]]
 
+_VIEW_BYTES = 1024
 _class, _inner, _span = attrgetter("cls"), attrgetter("inner"), attrgetter("start", "end")
 
 
@@ -36,7 +37,8 @@ def blob_text(encoded: bytes) -> str | None:
 
 def escaped(text: str, depth: int) -> bytes:
     """The text as it is written inside so many JSON strings."""
-    for _ in range(depth):
+    is_plain = text.isprintable() and '"' not in text and "\\" not in text
+    for _ in range(0 if is_plain else depth):
         text = json_string(text)[1:-1].decode()
     return text.encode()
 
@@ -87,7 +89,9 @@ def splice(raw: bytes, found: Sequence[Finding], spell: Spell = _markers) -> byt
         replacements: Iterable[Replacement] = sorted(both, key=lambda each: each[0].start)
     else:
         replacements = spell(raw, found)
-    pieces: list[bytes] = []
+    # A view saves copying the text between findings twice, but is itself larger than a short piece.
+    source = memoryview(raw) if len(raw) > _VIEW_BYTES * len(found) else raw
+    pieces: list[bytes | memoryview] = []
     previous, done = -1, 0
     for finding, new in replacements:
         if finding.end <= done:
@@ -98,7 +102,7 @@ def splice(raw: bytes, found: Sequence[Finding], spell: Spell = _markers) -> byt
         if finding.start == previous:
             pieces[-1] = new
         else:
-            pieces += raw[done : finding.start], new
+            pieces += source[done : finding.start], new
         previous, done = finding.start, finding.end
-    pieces.append(raw[done:])
+    pieces.append(source[done:])
     return b"".join(pieces)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from detectors import Finding, splice
-from detectors.decoding import DecodedMessage, json_string, unescape
+from detectors.decoding import DecodedMessage, as_read, json_string, unescape
 from detectors.masking import escaped
 from detectors.structure import Structure
 from gateway.inspection.stand_ins import Hidden
@@ -59,7 +59,7 @@ def _spellings(restored: Collection[Hidden]) -> dict[bytes, Hidden]:
     """Line by line, since a diff puts its own marks between the lines of a key."""
     spellings: dict[bytes, Hidden] = {}
     for hidden in restored:
-        lines = unescape(DecodedMessage(escaped(hidden.text, 1)).text).splitlines()
+        lines = as_read(escaped(hidden.text, 1)).splitlines()
         for line in lines if len(lines) == 1 else (line for line in lines if len(line) >= _DISTINCTIVE_BYTES):
             spellings |= {escaped(line, depth): hidden for depth in _DEPTHS if line}
     return spellings

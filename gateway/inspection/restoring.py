@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from detectors import Finding
-from detectors.decoding import DecodedMessage, json_string, unescape
+from detectors.decoding import DecodedMessage, as_read, json_string
 from detectors.masking import Depths, blob_text, escaped
 from gateway.inspection.edits import Edit, left_in_place
 from gateway.inspection.stand_ins import Hidden, StandIns, between_quotes
@@ -86,7 +86,7 @@ class Restorer:
                 start, end, text, depth = _spelled(hidden, document, start, end, depths, terms)
                 output += document[done:start]
                 rule = PSEUDONYM_RESTORED if travels else SEAL_RESTORED
-                value, at = unescape(DecodedMessage(text).text), len(output)
+                value, at = as_read(text), len(output)
                 finding = Finding(hidden.cls, rule, at, at + len(text), value, sample=hidden.sample)
                 restored.append(finding if depth is None else replace(finding, bare=True, depth=depth))
                 if not travels and hidden.cls != "injection":
@@ -100,7 +100,9 @@ class Restorer:
             done = end
         document = bytes(output + document[done:])
         found = scan(document)
-        hiding = [each for each in _as_read(document, returning, found, scan) if each.rule not in terms.shown]
+        hiding = [
+            each for each in _when_read(document, returning, found, scan) if each.rule not in terms.shown
+        ]
         if lost := _not_found_again(returning, hiding):
             left = left_in_place(document, terms.edits, lost)
             if exposed := next((each for each in lost if each not in left), None):
@@ -185,7 +187,7 @@ def _spelled(
     return start, end, escaped(text, 1 + max(0, depth - hidden.depth)), None
 
 
-def _as_read(document: bytes, returning: list[Finding], found: list[Finding], scan: Scan) -> list[Finding]:
+def _when_read(document: bytes, returning: list[Finding], found: list[Finding], scan: Scan) -> list[Finding]:
     """What the detectors will find when the values are read again.
 
     A file's text comes back by itself, so no other argument may serve as a label for what it holds.

@@ -22,6 +22,7 @@ Members = dict[str, Any]
 encode = msgspec.json.Encoder().encode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_listed = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
+_decode_parts = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw]).decode
 _ORJSON_DEPTH = 254
 _BLOCK_BYTES = 256 * 1024
 _BACKSLASHES = re.compile(rb"\\*")
@@ -67,7 +68,8 @@ def parse_strictly(raw: bytes, max_depth: int) -> Any:
     except orjson.JSONEncodeError:
         raise TooDeep from None
     # A member that a later one overwrote takes its key's quotes with it.
-    if rewritten != raw and _delimiters(rewritten) != _delimiters(raw):
+    is_doubtful = rewritten != raw and (rewritten.count(b'"') != raw.count(b'"') or b"\\u0022" in raw)
+    if is_doubtful and _delimiters(rewritten) != _delimiters(raw):
         raise DuplicateKey
     return value
 
@@ -178,25 +180,39 @@ def _walk(text: str, start: int, visit: Callable[[str | int, int], int]) -> int:
     return position + 1
 
 
+def _parts(container: Any) -> dict[Any, msgspec.Raw]:
+    """The text of each member or item. None of them, if the JSON is only what tolerant parsers take."""
+    try:
+        parts = _decode_parts(container)
+    except (ValueError, RecursionError):
+        return {}
+    return dict(enumerate(parts)) if isinstance(parts, list) else dict(parts)
+
+
 def locate(raw: bytes, paths: Iterable[Path]) -> list[tuple[Path, Span]]:
     """Where each path's value lies in valid JSON, in document order. A repeated key is found each time."""
     wanted, found = set(paths), []
     above = {path[:length] for path in wanted for length in range(len(path))} - wanted
     text = raw.decode("latin-1")  # one character for each byte, so offsets carry over
 
-    def search(path: Path, start: int) -> int:
+    def search(path: Path, start: int, likely: Any) -> int:
+        """`likely` is the value's text as msgspec gave it, and is right unless a key repeats."""
+        is_known = likely is not None and text[start] in '{["' and raw.startswith(likely, start)
         if path in above and text[start] in "{[":
-            return _walk(text, start, lambda key, position: search((*path, key), position))
-        end = _scan_value(text, start)[1]
+            inside = _parts(likely) if is_known else {}
+            return _walk(text, start, lambda key, position: search((*path, key), position, inside.get(key)))
+        end = start + len(likely) if is_known else _scan_value(text, start)[1]
         if path in wanted:
             found.append((path, (start, end)))
         return end
 
-    search((), _skip(text, 0))
+    search((), _skip(text, 0), raw.strip())
     return found
 
 
 def items(array: bytes) -> list[bytes]:
+    if parts := _parts(array):
+        return list(map(bytes, parts.values()))
     text, found = array.decode("latin-1"), []
 
     def take(_: str | int, start: int) -> int:

@@ -6,6 +6,7 @@
 import argparse
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -25,6 +26,7 @@ from tests.benchmarks.traffic import payloads
 from tests.benchmarks.traffic.wire import CannedUpstream, load, request_bytes
 from tests.support.programs import CUSTOMS, free_port, running
 from tests.support.stack import Stack
+from tests.support.workspace import Workspace
 
 KB, MB = 1024, 1024 * 1024
 HERE = Path(__file__).parent / "traffic"
@@ -231,6 +233,21 @@ class Bench:
                 costs.append((cpu_seconds(process) - before) / calls * 1e3)
         print(f"A warm list of 20 servers and 1,000 tools: {spread(costs, 1)} ms of CPU")
 
+    async def restoring(self):
+        """The gateway's decisions alone, with no socket and no record."""
+        workspace = Workspace(Path(tempfile.mkdtemp(dir=self.folder)))
+        for kind, size in itertools.product(("prose", "orders"), (32 * KB, MB)):
+            text = payloads.result(kind, size, 0)["content"][0]["text"]
+            workspace.files["a"] = text
+            seen, rounds = workspace.read("a"), range(self.options.rounds)
+            read = [timed(workspace.read, "a", clock=time.process_time) * 1e3 for _ in rounds]
+            write = [timed(workspace.write, "a", seen, clock=time.process_time) * 1e3 for _ in rounds]
+            assert workspace.files["a"] == text
+            print(
+                f"A file of {kind}, {size // KB} KB, with {seen.count('[CUSTOMS-')} stand-ins: "
+                f"read {spread(read, 1)}, written back {spread(write, 1)} ms of CPU"
+            )
+
     async def latency(self):
         case = Case("latency")
         self.answer_with(case)
@@ -291,10 +308,10 @@ class Bench:
         print(f"customs --help: {spread(helps)} s; customs gateway ready: {spread(starts)} s")
 
 
-def timed(work, *arguments, **options):
-    started = time.perf_counter()
+def timed(work, *arguments, clock=time.perf_counter, **options):
+    started = clock()
     work(*arguments, **options)
-    return time.perf_counter() - started
+    return clock() - started
 
 
 async def main(options):
@@ -307,7 +324,7 @@ async def main(options):
             for case in cases:
                 if not options.only or section in options.only or case.name in options.only:
                     await bench.compare(case)
-        for section in (bench.listing, bench.latency, bench.memory, bench.startup):
+        for section in (bench.listing, bench.restoring, bench.latency, bench.memory, bench.startup):
             if not options.only or section.__name__ in options.only:
                 await section()
 
@@ -315,7 +332,9 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "only", nargs="*", help=f"{', '.join(SECTIONS)}, listing, latency, memory, startup, or a case's name"
+        "only",
+        nargs="*",
+        help=f"{', '.join(SECTIONS)}, listing, restoring, latency, memory, startup, or a case's name",
     )
     parser.add_argument("--against", help="another installation's `customs`, to take the relay's place")
     parser.add_argument("--rounds", type=int, default=5)

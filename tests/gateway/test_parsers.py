@@ -193,3 +193,12 @@ def test_an_outline_is_the_reply_but_for_its_output(raw):
 def test_an_outline_checks_the_output_that_it_skips():
     with pytest.raises(ValueError, match="Expecting"):
         jsontext.parse_outline(b'{"id": 1, "result": {"structuredContent": {"a": [1 2]}}}')
+
+
+@pytest.mark.parametrize("first", [b"[1]", b"[1,2]", b"1", b"12", b'{"a":[]}', b'"x"', b"NaN"])
+@pytest.mark.parametrize("second", [b"[1]", b"1", b'{"a":[2]}', b'"x"'])
+def test_a_repeated_key_is_located_each_time(first, second):
+    raw = b' {"r": {"k": %b, "k" :%b}, "r":{"k":0}} ' % (first, second)
+    assert [raw[start:end] for _, (start, end) in jsontext.locate(raw, [("r", "k")])] == [first, second, b"0"]
+    raw = b'{"r": {"k": %b, "k" :%b}}' % (first, second)
+    assert [raw[start:end] for _, (start, end) in jsontext.locate(raw, [("r", "k")])] == [first, second]
