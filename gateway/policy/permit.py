@@ -56,7 +56,9 @@ class Permit:
         needed = [
             (it, key)
             for key, it, when in self.approvals
-            if not when or when.is_valid(arguments or {}) or _respelt(_objects(arguments), _names_in(it.when))
+            if not when
+            or _may_satisfy(when, arguments or {})
+            or _respelt(_objects(arguments), _names_in(it.when))
         ]
         return max(needed, key=lambda each: bool(each[0].groups), default=None)
 
@@ -113,6 +115,21 @@ def _names_in(schema: Any) -> set[str]:
     return {
         name for names in lists if isinstance(names, dict | list) for name in names if isinstance(name, str)
     }
+
+
+def _may_satisfy(when: Any, arguments: Any) -> bool:
+    """Whether they do, or would at a server that converts a value of the wrong type, such as "600" to 600."""
+
+    def is_mistyped(error: Any) -> bool:
+        kind, wanted = error.kind.name, error.kind.value
+        if kind in ("anyOf", "oneOf") and wanted:
+            return any(all(map(is_mistyped, branch)) for branch in wanted)
+        if kind in ("const", "enum"):
+            types = map(type, wanted if kind == "enum" else [wanted])
+            return type(error.instance) not in types and error.instance is not None
+        return kind == "type" and error.instance is not None
+
+    return all(map(is_mistyped, when.iter_errors(arguments)))
 
 
 def _objects(value: Any) -> Iterator[dict[str, Any]]:
