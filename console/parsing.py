@@ -4,9 +4,14 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from schemas.config import Config
 from schemas.errors import ConfigError
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -34,6 +39,16 @@ def choose(noun: str, given: str | None, known: Collection[str]) -> str:
         problem = f"there is no {noun} {given}" if given else f"say which {noun} with --{noun}"
         raise ConfigError(f"{problem}; the configuration has {', '.join(known) or 'none'}")
     return given
+
+
+def validated(model: type[Model], given: Any) -> Model:
+    """What was given as the model. Raises a ConfigError that names its first mistake."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        mistake = error.errors()[0]
+        where = ".".join(str(part) for part in mistake["loc"] if not str(part).startswith("["))
+        raise ConfigError(f"{where}: " * bool(where) + mistake["msg"].removeprefix("Value error, ")) from None
 
 
 def routes_behind(config: Config, door: str) -> list[str]:

@@ -60,16 +60,6 @@ def kind_of(schema: Schema) -> str:
     return {"string": "text", None: "any"}.get(schema.get("type"), schema.get("type", ""))
 
 
-def place_of(dotted_key: str) -> tuple[str, str]:
-    """The name of the section that holds a key, and the key's own."""
-    section: Any = Config
-    *parents, key = dotted_key.split(".")
-    for parent in parents:
-        annotation = section.model_fields[parent].annotation
-        section = next(iter(get_args(annotation)), annotation)
-    return section.__name__, key
-
-
 def configuration() -> Iterator[str]:
     schema = Config.model_json_schema()
     yield "# Configuration"
@@ -78,7 +68,6 @@ def configuration() -> Iterator[str]:
         "Relative paths start at the configuration's folder. Every running process follows the file. "
         "A change to a key that needs a restart is refused by name in the log, and the rest takes effect."
     )
-    fixed = set(map(place_of, NEEDS_RESTART))
     for name, section in {"Top level": schema, **schema["$defs"]}.items():
         rows = []
         for key, field in section["properties"].items():
@@ -86,7 +75,7 @@ def configuration() -> Iterator[str]:
             default = "required" if key in section.get("required", ()) else default
             inner = [schema["$defs"][each] for each in re.findall(r"\[(\w+)\]", kind_of(field))]
             meaning = next((each["description"] for each in (field, *inner) if "description" in each), "")
-            restart = " **Needs a restart.**" if (section["title"], key) in fixed else ""
+            restart = " **Needs a restart.**" if section is schema and key in NEEDS_RESTART else ""
             rows.append((code(key), kind_of(field), default, meaning + restart))
         yield from (f"## {name}", section.get("description", ""))
         yield table(("Key", "Type", "Default", "Meaning"), rows)

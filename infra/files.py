@@ -14,6 +14,8 @@ def private_folder(path: Path) -> Path:
     if not path.is_dir():
         private_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
+        if path.name == ".customs":  # where keys and secrets go by default, which may be inside a repository
+            (path / ".gitignore").write_text("*\n")
     return path
 
 

@@ -1,5 +1,6 @@
 """The `customs` command. A command's module is imported only when it runs, so `--help` is quick."""
 
+import gc
 import importlib
 import itertools
 import os
@@ -45,7 +46,7 @@ COMMANDS = {
     "keys": "Make, rotate or replace keys, and print the public ones",
 }
 MODULES = {
-    **dict.fromkeys(("add", "import", "client"), "onboarding"),
+    **dict.fromkeys(("init", "add", "import"), "onboarding"),
     **dict.fromkeys(("up", "gateway", "console"), "serve"),
     **dict.fromkeys(("tools", "agents", "people"), "review"),
 }
@@ -58,7 +59,10 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        gc.disable()  # importing makes many objects, and nearly all of them stay
         module = importlib.import_module(f"console.cli.{MODULES.get(cmd_name, cmd_name)}")
+        gc.freeze()
+        gc.enable()
         command: click.Command = getattr(module, f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name)
         return command
 
@@ -75,7 +79,7 @@ def customs() -> None:
     \b
     Examples:
       customs demo
-      customs init http://127.0.0.1:9000/mcp && customs up
+      customs import mcp.json && customs up
     """
 
 

@@ -19,7 +19,7 @@ from processors.stages.rules.groups import MAX_GROUPS
 from schemas.alerts import SEVERITIES, TOPICS, Alert, Severity, latest
 from schemas.config import Config
 from schemas.errors import CustomsError
-from schemas.log import Topic
+from schemas.log import Log, Topic
 
 FACTS = ("time", "severity", "rule", "count")
 ABOUT = ("person", "agent", "route", "target")
@@ -81,6 +81,15 @@ def alerts(
         asyncio.run(_show(here.config, wanted, limit, output_format, follow))
 
 
+async def logged(log: Log) -> list[Alert]:
+    """Each alert in the log as it last stood, the oldest first."""
+    found: dict[str, Alert] = {}
+    for topic in TOPICS:
+        async for entries in log.read(topic):
+            latest(entries, found)
+    return sorted(found.values(), key=lambda alert: alert.time)
+
+
 async def _show(config: Config, wanted: Wanted, limit: int | None, output_format: str, follow: bool) -> None:
     async def keep_printing(topic: Topic) -> None:
         while True:
@@ -94,16 +103,13 @@ async def _show(config: Config, wanted: Wanted, limit: int | None, output_format
                 await pause(RETRY_SECONDS)
 
     async with open_log(config) as log:
-        found: dict[str, Alert] = {}
-        for topic in TOPICS:
-            async for entries in log.read(topic):
-                latest(entries, found)
-        chosen = sorted(filter(wanted, found.values()), key=lambda alert: alert.time)
+        found = await logged(log)
+        chosen = list(filter(wanted, found))
         shown = chosen if limit is None else chosen[max(0, len(chosen) - limit) :]
         _print(shown, output_format, header=True, aligned=not follow)
         if follow:
             counts: LRUCache[str, int] = LRUCache(len(found) + MAX_GROUPS)
-            counts.update({alert.id: alert.count for alert in found.values()})
+            counts.update({alert.id: alert.count for alert in found})
             await run_together(*map(keep_printing, TOPICS))
         elif len(shown) < len(chosen) and output_format == "table":
             warn(f"These are the latest {len(shown)} of {len(chosen):,} alerts; --limit shows more.")

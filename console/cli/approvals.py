@@ -6,8 +6,9 @@ import click
 
 from console.cli.base import Installation, group
 from console.cli.options import format_option
+from console.operator import local_operator
 from console.output import print_rows, printable
-from console.services.review import MAX_REASON_CHARACTERS, local_operator
+from console.services.review import MAX_REASON_CHARACTERS
 from console.services.shared import changing
 from detectors import Scanner
 from gateway.approvals.requests import Request, Requests

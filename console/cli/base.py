@@ -10,6 +10,7 @@ from typing import Any
 import click
 import uvloop
 
+from console.parsing import usual_agent
 from infra.config_file import load_config
 from infra.keys import Keys
 from infra.logs import configure_logging
@@ -30,6 +31,13 @@ class Installation:
     @property
     def keys(self) -> Keys:
         return Keys(self.config)
+
+    def token(self, door: str, person: str, agent: str | None, hours: float, **claims: Any) -> str:
+        """Mints a development token for a route or an endpoint."""
+        from gateway.identity.development import mint
+
+        url, agent = self.config.resource_uri(door), agent or usual_agent(self.config, door)
+        return mint(self.keys.ring("development")[0], url, person, agent, int(hours * 3600), **claims)
 
     @contextmanager
     def store(self) -> Iterator[Store]:

@@ -6,8 +6,8 @@ import click
 
 from console.cli.base import Installation, group
 from console.cli.options import format_option
+from console.operator import local_operator
 from console.output import print_rows, printable
-from console.services.review import local_operator
 from console.services.shared import changing
 from gateway.connections.records import Connections
 from schemas.errors import ConfigError, CustomsError

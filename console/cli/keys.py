@@ -7,8 +7,8 @@ import click
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from console.cli.base import Installation, group
+from console.operator import local_operator
 from console.output import warn
-from console.services.review import local_operator
 from infra.keys import Keys, Purpose
 from infra.log import open_log
 from schemas import events

@@ -11,7 +11,8 @@ import click
 from yarl import URL
 
 from console.cli.base import Installation, command
-from console.services.review import local_operator
+from console.operator import local_operator
+from console.services.pattern_cache import reuse_patterns
 from gateway.audit.recorder import Recorder
 from gateway.identity.secret import Secret
 from gateway.inspection.inspector import Inspector
@@ -105,6 +106,7 @@ def _objection(server: StdioServer, digest: str, user: str, arguments: tuple[str
 
 async def _record(config: Config, report: LaunchReport) -> None:
     if not (config.launch and config.launch.gateway):
+        reuse_patterns()
         inspector = Inspector(config, Keys(config).ring("fingerprint")[0])
         async with open_log(config) as log:
             await Recorder(config, log).event(

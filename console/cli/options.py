@@ -3,12 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
+from console.operator import local_user
 from console.parsing import parse_time
 from schemas.config import HostPort
+
+TOKEN_HOURS = 8
 
 Function = Callable[..., Any]
 
@@ -29,6 +33,7 @@ class Parsed(click.ParamType):
 TIME = Parsed("time", parse_time)
 UNTIL = Parsed("time", functools.partial(parse_time, end=True))
 ADDRESS = Parsed("HOST:PORT", lambda text: text and HostPort.parse(text) and text)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 format_option = click.option(
     "--format",
@@ -37,6 +42,24 @@ format_option = click.option(
     default="table",
     show_default=True,
     help="How to print the rows.",
+)
+
+
+def together(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
+    """One decorator that adds all these options, in this order."""
+    return lambda function: functools.reduce(lambda inner, option: option(inner), reversed(options), function)
+
+
+token_options = together(
+    click.option("--person", default=local_user, show_default="your user name", help="Who the token is for."),
+    click.option("--agent", help="Its agent. Needed if the routes name several."),
+    click.option(
+        "--hours",
+        type=click.FloatRange(0, 24 * 366),
+        default=TOKEN_HOURS,
+        show_default=True,
+        help="Its life.",
+    ),
 )
 
 

@@ -6,24 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pydantic import ValidationError
 
 from console.cli.base import Installation, group
-from console.cli.options import TIME, Parsed, entitlement_options, format_option
+from console.cli.options import FILE, TIME, Parsed, entitlement_options, format_option
 from console.output import Row, print_rows, printable, warn
+from console.parsing import validated
+from console.services.pattern_cache import reuse_patterns
 from console.services.policy.trial import Cases, Question, Step, Trial, strongest
 from infra.config_file import line_of, load, load_policy
-from schemas.errors import ConfigError, CustomsError
+from schemas.errors import CustomsError
 
 CALL_FACTS = ("time", "call_id", "person", "agent", "route", "target")
 
-file_argument = click.Path(exists=True, dir_okay=False, path_type=Path)
 since_option = click.option("--since", type=TIME, help="Only calls since then: 2h, a date or a time.")
 
 
 @group()
 def policy() -> None:
     """Try a policy with the gateway's own decision code, before it meets live traffic."""
+    reuse_patterns()
 
 
 def _json(text: str) -> Any:
@@ -60,13 +61,7 @@ def explain(here: Installation, **question: Any) -> None:
 
     $ customs policy explain --agent support-bot --tool get_customer --arguments '{"id": 7}'
     """
-    try:
-        asked = Question.model_validate(question)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise ConfigError(
-            ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
-        ) from None
+    asked = validated(Question, question)
     steps = Trial(load_policy(here.path)).run(asked)
     for step in steps:
         click.echo(_describe(step, here.path))
@@ -75,13 +70,13 @@ def explain(here: Installation, **question: Any) -> None:
 
 
 @policy.command()
-@click.argument("cases_file", type=file_argument)
+@click.argument("cases_file", type=FILE)
 def test(here: Installation, cases_file: Path) -> None:
     """Run a file of calls and the decisions that you expect. Exits 1 if any differs.
 
-    \b
-    Example, where cases.yaml holds `cases: [{tool: delete_customer, expect: block}]`:
-      customs policy test cases.yaml
+    The file holds a list such as `cases: [{tool: delete_customer, expect: block}]`.
+
+    $ customs policy test cases.yaml
     """
     trial, cases, failed = Trial(load_policy(here.path)), load(cases_file, Cases).cases, 0
     for index, case in enumerate(cases):
@@ -100,7 +95,7 @@ def test(here: Installation, cases_file: Path) -> None:
 
 
 @policy.command()
-@click.argument("candidate", type=file_argument)
+@click.argument("candidate", type=FILE)
 @since_option
 @format_option
 def replay(here: Installation, candidate: Path, since: datetime | None, output_format: str) -> None:

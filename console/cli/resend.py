@@ -6,6 +6,7 @@ from datetime import datetime
 
 import click
 
+from console.cli.alerts import logged
 from console.cli.base import Installation, command
 from console.cli.options import TIME
 from console.services import queries
@@ -13,7 +14,7 @@ from infra.log import open_log
 from infra.store import Row
 from processors.sinks import ROWS_AT_ONCE, Refused, Sender
 from schemas import events
-from schemas.alerts import TOPICS, Alert, latest
+from schemas.alerts import Alert
 from schemas.config import Config
 from schemas.errors import CustomsError, TryLater
 
@@ -69,9 +70,5 @@ def resend(here: Installation, sink: str, since: datetime, calls: bool) -> None:
 
 
 async def _alerts(config: Config) -> list[Alert]:
-    found: dict[str, Alert] = {}
     async with open_log(config) as log:
-        for topic in TOPICS:
-            async for entries in log.read(topic):
-                latest(entries, found)
-    return sorted(found.values(), key=lambda alert: alert.time)
+        return await logged(log)

@@ -7,11 +7,13 @@ import click
 
 from console.cli.base import Installation, group
 from console.cli.options import format_option
+from console.operator import local_operator
 from console.output import print_rows, printable, warn
 from console.parsing import choose
 from console.services import people as known_people
 from console.services.async_store import AsyncStore
-from console.services.review import Review, Suspension, ToolState, distinct, local_operator, reviewing
+from console.services.pattern_cache import reuse_patterns
+from console.services.review import Review, Suspension, ToolState, distinct, reviewing
 from infra.store import Row, StoreUnavailable, open_store
 from schemas.errors import ConfigError, CustomsError
 from schemas.globs import Globs
@@ -50,6 +52,7 @@ def _report(review: Review, done: str, reason: str) -> None:
 @group()
 def tools() -> None:
     """Review tool definitions. A decision reaches every replica within seconds."""
+    reuse_patterns()
 
 
 @tools.command("list")
@@ -154,6 +157,7 @@ def _routes_by_agent(here: Installation) -> dict[str, list[str]]:
 @group()
 def agents() -> None:
     """Suspend an agent on every route and replica, without editing the policy."""
+    reuse_patterns()
 
 
 @agents.command("list")
@@ -200,6 +204,7 @@ async def suspend(here: Installation, agent: str, reason: str, resume: bool) -> 
 @group()
 def people() -> None:
     """Suspend one person on every route and replica, whichever agent they use."""
+    reuse_patterns()
 
 
 @people.command("list")

@@ -11,6 +11,7 @@ from click.core import ParameterSource
 
 from console.cli.base import Installation, command
 from console.output import print_rows, warn
+from console.services.pattern_cache import reuse_patterns
 from detectors import Finding, MessageKind, Scanner, TooManyFindings
 from schemas.config import Config
 from schemas.errors import ConfigError, CustomsError
@@ -58,6 +59,7 @@ def scan(context: click.Context, here: Installation, deep: bool, jsonl: bool, ki
 
 
 def _scanner(config: Config, *, deep: bool) -> ScanText:
+    reuse_patterns()
     inline = Scanner(config.classes)
     if not deep:
         return inline.scan_text

@@ -49,7 +49,7 @@ async def gateway(here: Installation, worker: str | None) -> None:
             problem = await stack.enter_async_context(gateway_workers(path, config, supervisor))
         else:
             served = await stack.enter_async_context(running(path, config, share_port=config.workers > 1))
-            logger.info("serving %s", ", ".join(map(config.resource_uri, config.routes)) or "no routes")
+            logger.info("serving %s", ", ".join(map(config.resource_uri, config.doors)) or "no routes")
             tune_process()
 
             async def problem() -> str | None:

@@ -7,12 +7,9 @@ import click
 import jwt
 
 from console.cli.base import Installation, command
-from console.cli.options import entitlement_options
+from console.cli.options import entitlement_options, token_options
 from console.output import cell
-from console.parsing import choose, routes_behind, usual_agent
-from console.services.review import local_user
-from console.services.shared import sharing
-from gateway.identity import development
+from console.parsing import choose, routes_behind
 from gateway.identity.issuers import names_of
 from gateway.identity.principal import Principal, resolve
 from gateway.identity.verifier import require_person, verifier_of
@@ -30,14 +27,10 @@ from schemas.errors import ConfigError, CustomsError
 @click.option(
     "--route", help="The route or endpoint that it is for. Needed to mint one if there are several."
 )
-@click.option("--person", default=local_user, show_default="your user name", help="Who it is for.")
-@click.option("--agent", help="Its agent. Needed if the route names several.")
+@token_options
 @entitlement_options
-@click.option("--hours", type=click.FloatRange(0, 24 * 366), default=8, show_default=True, help="Its life.")
 @click.option("--sign-in", is_flag=True, help="Print a one-time link to that person's own pages instead.")
-async def token(
-    here: Installation, given: str | None, route: str | None, agent: str | None, hours: float, **held: Any
-) -> None:
+async def token(here: Installation, given: str | None, route: str | None, **held: Any) -> None:
     """Mint a development token or, given a TOKEN, explain how it is read and whether it is let in.
 
     Give - to read the token from standard input, which keeps it out of your shell's history.
@@ -57,17 +50,16 @@ async def token(
             f"{here.path}: add `development_tokens: true` to mint tokens that the gateway accepts"
         )
     if held.pop("sign_in"):
+        from console.services.shared import sharing
         from gateway.pages.sessions import new_link
 
         async with sharing(config) as shared:
             click.echo(await new_link(config, shared, held["person"], held["groups"]))
         return
     route = choose("route", route, config.doors if route else config.routes)
-    agent = agent or usual_agent(config, route)
-    person, held["scope"] = held.pop("person"), " ".join(held.pop("scopes"))
-    claims = {name: value for name, value in held.items() if value}
-    secret, url = here.keys.ring("development")[0], config.resource_uri(route)
-    click.echo(development.mint(secret, url, person, agent, int(hours * 3600), **claims))
+    holder = [held.pop(name) for name in ("person", "agent", "hours")]
+    held["scope"] = " ".join(held.pop("scopes"))
+    click.echo(here.token(route, *holder, **{name: value for name, value in held.items() if value}))
 
 
 async def _explain(config: Config, routes: list[str], text: str) -> None:

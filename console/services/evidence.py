@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from console.operator import local_user
 from console.services import queries
 from console.services.masking import without_names
-from console.services.review import local_user, reviewing
 from infra.keys import Keys
 from infra.log import open_log
 from infra.store import Row, Store, checkpoints
@@ -103,6 +103,8 @@ class Erasure:
 
     async def announce(self, bodies: int) -> str:
         """Puts the rule on record, and returns its event's id."""
+        from console.services.review import reviewing
+
         async with reviewing(self._config) as review:
             return await review.erase(self.person or "", self._signed, bodies=bodies, by=local_user())
 

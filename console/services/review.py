@@ -5,9 +5,6 @@ Each action is recorded, with who took it, before it takes effect.
 
 import difflib
 import json
-import os
-import pwd
-import socket
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -211,19 +208,3 @@ class Review:
 async def reviewing(config: Config) -> AsyncIterator[Review]:
     async with open_log(config) as log, ControlState(config, Keys(config), log) as control:
         yield Review(config, control, log)
-
-
-def local_user() -> str:
-    """Who runs this command: their name, or their number where they have none, as in a container.
-
-    `USER` is not consulted, since anyone can set it and the launch policy goes by this.
-    """
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
-
-
-def local_operator() -> str:
-    """The user and their machine, as actions record them."""
-    return f"{local_user()}@{socket.gethostname()}"

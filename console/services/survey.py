@@ -1,6 +1,7 @@
 """Asks a server what it speaks and offers, in the newest revision that it knows."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +19,14 @@ from schemas.config.routes import Route
 
 @dataclass(frozen=True)
 class Survey:
-    version: str
-    name: str
-    tools: list[Any]
-    resources: list[Any]
-    templates: list[Any]
-    prompts: list[Any]
+    """With no arguments, that of a server which could not be asked."""
+
+    version: str = MODERN
+    name: str = ""
+    tools: Sequence[Any] = ()
+    resources: Sequence[Any] = ()
+    templates: Sequence[Any] = ()
+    prompts: Sequence[Any] = ()
 
 
 async def survey(route: Route) -> Survey:

@@ -5,7 +5,7 @@ from typing import Final
 
 from aiohttp import web
 
-from console.services.review import local_operator
+from console.operator import local_operator
 from console.web.oidc import Provider
 from console.web.render import SESSION, SESSIONS, Problem, link, own_path, page, redirect
 from console.web.sessions import LINK_SECONDS, Session

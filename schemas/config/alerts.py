@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any, Final, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
 
 from schemas.alerts import RULES, Severity
-from schemas.config.base import AnyCase, ClientTls, HttpsUrl, Section, is_loopback
+from schemas.config.base import AnyCase, ClientTls, HttpsUrl, OneOrMore, Section, is_loopback, one_line
 
 
 def _known(glob: str) -> str:
@@ -16,10 +16,6 @@ def _known(glob: str) -> str:
     if not any(fnmatchcase(rule, glob) or rule == f"{family}.*" for rule in RULES):
         raise ValueError(f"matches no alert rule. The rules are {', '.join(RULES)}")
     return glob
-
-
-def _one_or_more(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def signing_key(secret: SecretStr) -> bytes:
@@ -35,14 +31,8 @@ def _decodable(secret: SecretStr) -> SecretStr:
     return secret
 
 
-def _one_line(value: SecretStr) -> SecretStr:
-    if not (value.get_secret_value().isascii() and value.get_secret_value().isprintable()):
-        raise ValueError("must be one line of ASCII")
-    return value
-
-
 SigningSecret = Annotated[SecretStr, Field(min_length=16), AfterValidator(_decodable)]
-HeaderValue = Annotated[SecretStr, AfterValidator(_one_line)]
+HeaderValue = Annotated[SecretStr, one_line(ascii_only=True)]
 
 
 class Webhook(Section):
@@ -126,10 +116,7 @@ class Sink(Section):
 class Response(Section):
     """What happens by itself when an alert is raised."""
 
-    rules: Annotated[
-        list[Annotated[str, AnyCase, AfterValidator(_known)]],
-        BeforeValidator(_one_or_more, json_schema_input_type=str | list[str]),
-    ] = Field(min_length=1)
+    rules: Annotated[list[Annotated[str, AnyCase, AfterValidator(_known)]], OneOrMore] = Field(min_length=1)
     """Alert rules, as globs."""
     action: Annotated[Literal["quarantine", "suspend"], AnyCase]
     """Quarantine the alert's tool, or suspend its agent, until an operator lifts it."""

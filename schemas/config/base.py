@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
 
 
 class Section(BaseModel):
@@ -42,9 +50,16 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:  # its text may quote a secret
+        return False
+
+
 def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    if not is_http_url(url):
         raise ValueError("must be a URL that starts with http:// or https://")
     return url
 
@@ -77,8 +92,29 @@ def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
+def one_line(*, ascii_only: bool = False) -> AfterValidator:
+    """For a header's value, which may be a secret."""
+
+    def check(value: str | SecretStr) -> str | SecretStr:
+        text = value if isinstance(value, str) else value.get_secret_value()
+        if not text.isprintable() or (ascii_only and not text.isascii()):
+            raise ValueError(f"must be one line of {'ASCII' if ascii_only else 'text'}")
+        return value
+
+    return AfterValidator(check)
+
+
+def or_else(empty: Any) -> BeforeValidator:
+    """For a key that may be left with no value."""
+    return BeforeValidator(lambda value: empty if value is None else value)
+
+
 # For keywords, whose letter case carries no meaning.
 AnyCase = BeforeValidator(_lower)
+# For a list that may be written as its only item.
+OneOrMore = BeforeValidator(
+    lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+)
 
 LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
 LocalFile = Annotated[LocalPath, AfterValidator(_existing)]

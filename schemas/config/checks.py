@@ -120,7 +120,8 @@ def children_are_kept_out(config: "Config", folder: Path | None) -> None:
                         continue
                     raise ValueError(
                         f"routes.{name}.upstream.command.{index}: this directory holds the {what} of "
-                        f"Customs ({ours}), which the server could read. Give it another, or set `user`"
+                        f"Customs ({ours}), which the server could read. Keep Customs in a folder "
+                        "outside this one, or run the server as another `user`"
                     )
 
 

@@ -1,22 +1,15 @@
 """Settings for callers' tokens, and for the credentials that upstreams get instead."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
 
-from schemas.config.base import AnyCase, ClientTls, HttpsUrl, LocalFile, Section
+from schemas.config.base import AnyCase, ClientTls, HttpsUrl, LocalFile, OneOrMore, Section
 
 Preset = Literal["generic", "keycloak", "entra", "okta", "auth0"]
 
-
-def _one_key(path: Any) -> Any:
-    return [path] if isinstance(path, str) else path
-
-
 # Claim names may hold dots, so a nested claim is a list of keys and a string is never split.
-ClaimPath = Annotated[
-    list[str], Field(min_length=1), BeforeValidator(_one_key, json_schema_input_type=str | list[str])
-]
+ClaimPath = Annotated[list[str], Field(min_length=1), OneOrMore]
 
 
 class Claims(Section):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from schemas.classes import Action
-from schemas.config.base import AnyCase, Section
+from schemas.config.base import AnyCase, Section, or_else
 from schemas.config.identity import ClaimPath
 from schemas.events import Label
 
@@ -22,10 +22,6 @@ def _fold_classes(actions: Any) -> Any:
     return folded
 
 
-def _none_is_empty(value: Any) -> Any:
-    return [] if value is None else value
-
-
 def _valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
     import jsonschema_rs
 
@@ -39,7 +35,7 @@ def _valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 Actions = Annotated[dict[str, Annotated[Action, AnyCase]], BeforeValidator(_fold_classes)]
-Names = Annotated[list[str], BeforeValidator(_none_is_empty)]
+Names = Annotated[list[str], or_else([])]
 Labels = list[Annotated[Label, AnyCase]]
 
 

@@ -1,10 +1,8 @@
 """The keys that a running process cannot change. Every other key takes effect on a reload."""
 
-from typing import Any, Final, TypeVar
+from typing import Final
 
-from pydantic import BaseModel
-
-Model = TypeVar("Model", bound=BaseModel)
+from schemas.config import Config
 
 NEEDS_RESTART: Final = (
     "listen",
@@ -19,16 +17,7 @@ NEEDS_RESTART: Final = (
 )
 
 
-def keep_fixed(running: Model, loaded: Model, prefix: str = "") -> tuple[Model, list[str]]:
+def keep_fixed(running: Config, loaded: Config) -> tuple[Config, list[str]]:
     """`loaded` with the running value of each key that needs a restart, and those of them that changed."""
-    kept: dict[str, Any] = {}
-    refused = []
-    for name in type(loaded).model_fields:
-        key, old, new = prefix + name, getattr(running, name), getattr(loaded, name)
-        if key in NEEDS_RESTART and old != new:
-            kept[name] = old
-            refused.append(key)
-        elif any(fixed.startswith(f"{key}.") for fixed in NEEDS_RESTART):
-            kept[name], inner = keep_fixed(old, new, f"{key}.")
-            refused += inner
-    return loaded.model_copy(update=kept), refused
+    kept = {key: old for key in NEEDS_RESTART if (old := getattr(running, key)) != getattr(loaded, key)}
+    return loaded.model_copy(update=kept), list(kept)

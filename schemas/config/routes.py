@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from schemas.config.base import AnyCase, ClientTls, HttpsUrl, HttpUrl, LocalPath, Section
+from schemas.config.base import AnyCase, ClientTls, HttpsUrl, HttpUrl, LocalPath, Section, one_line, or_else
 from schemas.config.identity import ConnectCredential, Credential
 from schemas.config.policy import Agent, Grants, Labels, Names, Tool, keyed_grants
 
@@ -29,24 +29,10 @@ def _no_password(url: str) -> str:
     return url
 
 
-def _none_is_empty(value: Any) -> Any:
-    return {} if value is None else value
-
-
 def _as_text(value: Any) -> Any:
-    return (
-        str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-        if isinstance(value, int | float)
-        else value
-    )
-
-
-def _one_line(value: str) -> str:
-    if not value.isprintable():
-        raise ValueError("must be one line of text")
-    return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
 
 
 def _not_the_protocols(name: str) -> str:
@@ -69,7 +55,7 @@ _CREDENTIAL_HEADER = re.compile(r"(?i)auth|cookie|token|secret|password|api-?key
 
 Text = Annotated[str, BeforeValidator(_as_text)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$"), AfterValidator(_not_the_protocols)]
-Agents = Annotated[dict[str, Grants], BeforeValidator(_none_is_empty)]
+Agents = Annotated[dict[str, Grants], or_else({})]
 
 
 class Timeouts(Section):
@@ -169,7 +155,7 @@ class Route(Section):
     """Run the deep tier on each result before releasing it."""
     credential: Credential | None = None
     """What the upstream gets instead of the caller's token. Absent: nothing."""
-    headers: dict[HeaderName, Annotated[Text, AfterValidator(_one_line)]] = {}
+    headers: dict[HeaderName, Annotated[Text, one_line()]] = {}
     """Added to each request to the server."""
     pass_headers: list[Annotated[HeaderName, AfterValidator(_no_credential)]] = []
     """Taken from the caller's request, inspected as arguments are, and passed on."""

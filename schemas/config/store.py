@@ -1,11 +1,10 @@
 """Settings of the store and of the evidence in it."""
 
 from typing import Final
-from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator
 
-from schemas.config.base import ClientTls, Section
+from schemas.config.base import ClientTls, Section, is_http_url
 
 # Six calendar months are at most 184 days.
 MIN_RETENTION_DAYS: Final = 184
@@ -29,12 +28,7 @@ class ClickHouse(Section):
     @field_validator("url")
     @classmethod
     def _http(cls, url: SecretStr) -> SecretStr:
-        try:
-            parts = urlsplit(url.get_secret_value())
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:  # its text may quote the password
-            valid = False
-        if not valid:
+        if not is_http_url(url.get_secret_value()):
             raise ValueError("must be ClickHouse's HTTP interface, such as http://127.0.0.1:8123")
         return url
 

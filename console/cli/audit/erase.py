@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import click
 
 from console.cli.base import Installation, command
+from console.operator import local_operator
 from console.output import print_rows, warn
 from console.services import people
 from console.services.evidence import Erasure
-from console.services.review import local_operator
-from console.services.shared import erase_person
 from schemas.chain import CALL_ID
 from schemas.errors import CustomsError
 
@@ -32,6 +31,8 @@ def erase(here: Installation, person: str | None, calls: Sequence[str], dry_run:
     $ customs audit erase --person ada --dry-run
     $ customs audit erase --call 01a2d7d4e235ac47c6a3799f00000000 --yes
     """
+    from console.services.shared import erase_person
+
     calls = sorted({call.strip().lower() for call in calls})
     if bool(person) == bool(calls):
         raise click.UsageError("give either --person or --call")

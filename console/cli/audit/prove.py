@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from console.cli.base import Installation, command
-from console.cli.options import time_range
+from console.cli.options import FILE, time_range
 from console.output import print_rows, printable, warn
 from console.services import people
 from console.services.evidence import kept_checkpoints, own_trust
@@ -33,7 +33,6 @@ from schemas.errors import ConfigError, CustomsError
 
 MAX_NOTES = 20
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PEM = re.compile(r"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", re.DOTALL)
 
 
@@ -49,7 +48,7 @@ _PEM = re.compile(r"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", re.D
 @click.option(
     "--checkpoint",
     "checkpoints",
-    type=_FILE,
+    type=FILE,
     multiple=True,
     help="Checkpoints that you kept, from `customs audit checkpoint`. May be repeated.",
 )

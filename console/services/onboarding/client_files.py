@@ -1,6 +1,5 @@
-"""The settings files of MCP clients: reading the servers in one, and writing an entry for Customs."""
+"""The settings files of MCP clients: reading the servers in one."""
 
-import json
 import os
 import re
 import tomllib
@@ -10,18 +9,10 @@ from typing import Any
 import json5
 from pydantic import AliasChoices, BaseModel, Field
 
+from gateway.protocol.jsontext import get
 from infra.config_file import read_text
 from schemas.config.routes import Text
 from schemas.errors import ConfigError
-
-# Where each client keeps its settings.
-PLACES = {
-    "claude-code": ".mcp.json in the project",
-    "claude-desktop": "claude_desktop_config.json. It starts only programs, so this needs Node.js",
-    "cursor": "~/.cursor/mcp.json",
-    "vscode": ".vscode/mcp.json in the project",
-    "codex": "~/.codex/config.toml",
-}
 
 _VARIABLE = re.compile(r"\$\{(env:|input:)?([^}:]+)(?::-([^}]*))?\}")
 
@@ -50,18 +41,25 @@ def read_servers(path: Path) -> dict[str, Any]:
         document: Any = (tomllib if path.suffix.lower() == ".toml" else json5).loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: cannot be read: {error}") from None
-    # VS Code's settings.json has them a level down.
-    holders: Any = (document, document.get("mcp")) if isinstance(document, dict) else ()
-    for holder in holders:
-        for key in ("mcpServers", "servers", "mcp_servers") if isinstance(holder, dict) else ():
-            if isinstance(servers := holder.get(key), dict) and servers:
-                return dict(_resolved(servers, workspace_of(path)))
-    raise ConfigError(f"{path}: it has no servers under `mcpServers`, `servers` or `mcp_servers`")
+    # VS Code's settings.json has them a level down, and Claude Code's ~/.claude.json under each project.
+    holders = [(workspace_of(path), it) for it in (document, get(document, "mcp"))]
+    projects = get(document, "projects")
+    holders += [(Path(name), it) for name, it in projects.items()] if isinstance(projects, dict) else []
+    found: dict[str, Any] = {}
+    for workspace, holder in holders:
+        for servers in (get(holder, key) for key in ("mcpServers", "servers", "mcp_servers")):
+            for name, entry in _resolved(servers, workspace).items() if isinstance(servers, dict) else ():
+                if workspace != workspace_of(path) and get(entry, "command"):
+                    entry.setdefault("cwd", str(workspace))
+                found[name if found.get(name, entry) == entry else f"{name}-{workspace.name}"] = entry
+    if not found:
+        raise ConfigError(f"{path}: it has no servers under `mcpServers`, `servers` or `mcp_servers`")
+    return found
 
 
 def workspace_of(path: Path) -> Path:
     """The folder in which a client starts the servers of this file."""
-    folder = path.absolute().parent
+    folder = path.parent.resolve()
     return folder.parent if folder.name in (".vscode", ".cursor", ".codex") else folder
 
 
@@ -81,19 +79,3 @@ def _resolved(value: Any, workspace: Path) -> Any:
     if isinstance(value, list):
         return [_resolved(inner, workspace) for inner in value]
     return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
-
-
-def settings_for(client: str, name: str, url: str, token: str | None) -> str:
-    """The text that points a client at this URL. With no token, the client signs in by itself."""
-    headers = {"headers": {"Authorization": f"Bearer {token}"}} if token else {}
-    if client == "codex":
-        lines = [f"[mcp_servers.{json.dumps(name)}]", f"url = {json.dumps(url)}"]
-        return "\n".join(lines + [f'http_headers = {{ Authorization = "Bearer {token}" }}'] * bool(token))
-    server: dict[str, Any] = {**({} if client == "cursor" else {"type": "http"}), "url": url, **headers}
-    if client == "claude-desktop":
-        server = {"command": "npx", "args": ["-y", "mcp-remote", url]}
-        server["args"] += ["--allow-http"] * url.startswith("http:")
-        if token:  # in a variable, since some clients split an argument at its space
-            server["args"] += ["--header", "Authorization:${CUSTOMS_AUTHORIZATION}"]
-            server["env"] = {"CUSTOMS_AUTHORIZATION": f"Bearer {token}"}
-    return json.dumps({"servers" if client == "vscode" else "mcpServers": {name: server}}, indent=2)

@@ -17,23 +17,21 @@ from typing import Any
 from ruamel.yaml.nodes import SequenceNode
 from yarl import URL
 
-from console.services.onboarding import yaml_text
+from console.services.onboarding import ENDPOINT, yaml_text
 from console.services.onboarding.client_files import Entry
 from console.services.onboarding.secrets import Secrets
-from console.services.policy.draft import draft, propose_profile
+from console.services.pattern_cache import reuse_patterns
+from console.services.policy.draft import draft_route, new_file
 from console.services.survey import Survey, survey
 from detectors import Scanner
-from gateway.protocol.revisions import MODERN
 from gateway.refusal import UpstreamFault
 from infra.config_file import load_config, load_policy, read_text
 from schemas.config import Config
 from schemas.errors import ConfigError, CustomsError
 
-ENDPOINT = "all"
 SURVEY_SECONDS = 120  # npx and uvx may first have to download the server
 SURVEYS_AT_ONCE = 4
 
-_NOTHING = Survey(MODERN, "", [], [], [], [])
 _USUAL_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _OUR_HEADERS = re.compile(r"(?i)accept|content-type|mcp-protocol-version")
 _NEW_ENDPOINT = f"""{ENDPOINT}:  # one URL and one sign-in for these routes; their tools are <route>_<tool>
@@ -57,11 +55,11 @@ class Onboarding:
         self, path: Path, workspace: Path, allow: Sequence[str], profile: str | None, port: int
     ) -> None:
         """Relative paths in commands start at `workspace`. `port` is for a file that does not exist yet."""
-        self._path, self._workspace, self._allow, self._scanner = path, workspace, allow, Scanner()
-        self._profile = profile
-        head = draft("", "", port, _NOTHING, ())[0].partition("\nroutes:\n")[0] + "\n"
+        reuse_patterns()
+        self._path, self._workspace, self._scanner = path, workspace, Scanner()
+        self._allow, self._profile = allow, profile
         path.absolute().parent.mkdir(parents=True, exist_ok=True)
-        self._text = read_text(path) if path.exists() else head
+        self._text = read_text(path) if path.exists() else new_file(port)
         if path.exists() and self._text.strip():
             load_policy(path)  # so that a mistake in it is not blamed on a server
         self._surveys = asyncio.Semaphore(SURVEYS_AT_ONCE)
@@ -93,13 +91,10 @@ class Onboarding:
         except (CustomsError, ValueError, OSError) as error:
             addition.failure = str(error)
             return "", secrets
-        settings |= {"profile": self._profile} if self._profile else {}
-        text, tools = draft(settings.pop("upstream"), addition.name, 1, found, self._allow, settings)
-        addition.notes.insert(0, f"grants {sum(not it.withheld for it in tools)} of {len(found.tools)} tools")
-        if not self._profile and (profile := propose_profile(found))[0]:
-            addition.notes.append("consider `profile: {}`, which is there as a comment: {}".format(*profile))
+        text, notes = draft_route(addition.name, settings, found, self._allow, self._profile)
+        addition.notes = [*notes, *addition.notes]
         addition.notes += [f"a secret is now in {os.path.relpath(path)}" for path in secrets.files]
-        return text.partition("\nroutes:\n")[2], secrets
+        return text, secrets
 
     def _settings(self, addition: Addition, secrets: Secrets) -> dict[str, Any]:
         """The keys of the route that say how to reach its server."""
@@ -150,7 +145,7 @@ class Onboarding:
         later = "so no tool is granted yet. `customs doctor` tries again"
         if unset := sorted({*re.findall(r"\$\{(\w+)\}", json.dumps(settings))} - {*os.environ}):
             addition.notes.append(f"set {', '.join(unset)} before `customs up`. It was not asked, {later}")
-            return _NOTHING
+            return Survey()
         route = self._loaded(json.dumps({"routes": {addition.name: settings}}, ensure_ascii=False)).routes[
             addition.name
         ]
@@ -162,12 +157,10 @@ class Onboarding:
         except UpstreamFault as fault:
             if fault.rule == "upstream.credential" and settings.keys() == {"upstream"}:
                 settings["credential"] = {"type": "connect"}
-                addition.notes.append(
-                    "it needs a sign-in, so each person connects their own account. Grant its tools by name"
-                )
+                addition.notes.append("it needs a sign-in, so each person connects their own account")
             else:
                 addition.notes.append(f"{fault.reason}, {later}")
-        return _NOTHING
+        return Survey()
 
     def _insert(self, addition: Addition, route: str) -> None:
         text = yaml_text.with_entry(self._text, "routes", route)

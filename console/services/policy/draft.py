@@ -27,22 +27,11 @@ _WRITES = re.compile(
 )
 _PROFILES = {
     "workspace": (
-        {"file", "directory", "git", "commit", "branch", "diff", "repository", "code"},
+        "file directory git commit branch diff repository code",
         "work on a source tree, where addresses and sample keys are ordinary text",
     ),
     "internal": (
-        {
-            "customer",
-            "contact",
-            "account",
-            "invoice",
-            "order",
-            "ticket",
-            "record",
-            "employee",
-            "query",
-            "table",
-        },
+        "customer contact account invoice order ticket record employee query table",
         "suggest a system of record, which may get back the personal data that it gave",
     ),
 }
@@ -104,17 +93,17 @@ def _propose(
     )
 
 
-def _safe(items: list[Any], key: str) -> list[Any]:
+def _safe(items: Sequence[Any], key: str) -> list[Any]:
     """Those that can be named in a grant without acting as a glob or a variable, each once."""
     named = {item[key]: item for item in items if isinstance(get(item, key), str)}
     return [item for name, item in named.items() if _SAFE_NAME.fullmatch(name)]
 
 
-def propose_profile(found: Survey) -> tuple[str, str]:
+def _propose_profile(found: Survey) -> tuple[str, str]:
     """A profile for the server and the reason for it, or two empty texts."""
     names = [tool["name"] for tool in _safe(found.tools, "name")]
     votes = {
-        profile: [name for name in names if hints & {word.removesuffix("s") for word in labels.words(name)}]
+        profile: [name for name in names if labels.mentions(name, hints)]
         for profile, (hints, _) in _PROFILES.items()
     }
     profile = max(votes, key=lambda profile: len(votes[profile]))
@@ -128,29 +117,41 @@ def route_name(found: Survey) -> str:
     return "-".join(words[:2])[:40] or "server"
 
 
-def draft(
-    url: Any, route: str, port: int, found: Survey, allow: Sequence[str], settings: Any = ()
-) -> tuple[str, list[Proposal]]:
+def new_file(port: int) -> str:
+    """A configuration with no routes yet."""
+    return _rendered("customs.yaml.j2", port=port)
+
+
+def draft_route(
+    name: str, settings: dict[str, Any], found: Survey, allow: Sequence[str], profile: str | None
+) -> tuple[str, list[str]]:
+    """A route's entry, which begins with its `settings`, and what to tell the user about it."""
     allowed, scanner = Globs.of(allow), Scanner()
     named = {tool["name"]: tool for tool in _safe(found.tools, "name")}
     tools = [_propose(tool, allowed, scanner, named) for tool in named.values()]
     templates = [re.sub(r"\{.*", "", str(get(item, "uriTemplate"))) for item in found.templates]
     resources = [item["uri"] for item in _safe(found.resources, "uri")]
     resources += [f"{prefix}*" for prefix in templates if _SAFE_NAME.fullmatch(prefix)]
+    proposed, why = ("", "") if profile else _propose_profile(found)
+    text = _rendered(
+        "route.yaml.j2",
+        route=name,
+        agent=AGENT,
+        settings=settings | ({"profile": profile} if profile else {}),
+        tools=tools,
+        allow=allow,
+        proposed=(proposed, why),
+        resources=resources[:MAX_RESOURCES],
+        prompts=[item["name"] for item in _safe(found.prompts, "name")],
+    )
+    granted = f"grants {sum(not it.withheld for it in tools)} of {len(found.tools)} tools"
+    notes = [f"grants {', '.join(allow)}" if allow and not tools else granted]
+    return text, notes + [f"consider `profile: {proposed}`, which is there as a comment: {why}"] * bool(why)
+
+
+def _rendered(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
     environment.filters["quote"] = partial(json.dumps, ensure_ascii=False)
-    template = environment.from_string(files(__package__).joinpath("customs.yaml.j2").read_text())
-    text = template.render(
-        url=url,
-        port=port,
-        route=route,
-        agent=AGENT,
-        settings=dict(settings),
-        tools=tools,
-        profile=propose_profile(found),
-        resources=resources[:MAX_RESOURCES],
-        prompts=[item["name"] for item in _safe(found.prompts, "name")],
-    )
-    return text, tools
+    return environment.from_string(files(__package__).joinpath(template).read_text()).render(values)

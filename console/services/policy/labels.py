@@ -33,6 +33,11 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
+def mentions(name: str, hints: str) -> bool:
+    """Whether a name has one of these words, or its plural."""
+    return any(form in hints.split() for word in words(name) for form in (word, word.removesuffix("s")))
+
+
 def label(tool: dict[str, Any], neighbours: Collection[str]) -> Labelled:
     """`neighbours` are the names of all the server's tools, by which a known server is recognised."""
     inputs = get(tool, "inputSchema", "properties")
@@ -41,8 +46,7 @@ def label(tool: dict[str, Any], neighbours: Collection[str]) -> Labelled:
         if all(name in neighbours for name in server["has"]):
             for _, entry in Globs[Any](server["tools"]).matches(tool["name"]):
                 return Labelled(entry["labels"], [it for it in entry.get("to", ()) if it in inputs], True)
-    named = {form for word in words(tool["name"]) for form in (word, word.removesuffix("s"))}
-    found = {each for each, hints in _HINTS.items() if not named.isdisjoint(hints.split())}
+    found = {each for each, hints in _HINTS.items() if mentions(tool["name"], hints)}
     places = [name for name in inputs if _DESTINATIONS.fullmatch("_".join(words(name)))]
     reads, destroys, is_open = (
         get(tool, "annotations", f"{it}Hint") for it in ("readOnly", "destructive", "openWorld")

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AliasChoices, Field, JsonValue, model_validator
 
 from console.parsing import choose
 from detectors import MessageKind
@@ -18,11 +18,11 @@ from gateway.policy.permit import Permit
 from gateway.refusal import Refusal
 from schemas.classes import Direction
 from schemas.config import Config
-from schemas.config.base import AnyCase, Section
+from schemas.config.base import AnyCase, OneOrMore, Section
 from schemas.config.policy import Names
 from schemas.events import STRENGTH, Decision
 
-OneOrMore = Annotated[Names, BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Held = Annotated[Names, OneOrMore]  # what a token holds
 
 
 class Question(Section):
@@ -33,9 +33,9 @@ class Question(Section):
     person: str = "someone"
     issuer: str | None = None
     unattended: bool = False
-    scopes: OneOrMore = Field([], validation_alias=AliasChoices("scopes", "scope"))
-    groups: OneOrMore = Field([], validation_alias=AliasChoices("groups", "group"))
-    roles: OneOrMore = Field([], validation_alias=AliasChoices("roles", "role"))
+    scopes: Held = Field([], validation_alias=AliasChoices("scopes", "scope"))
+    groups: Held = Field([], validation_alias=AliasChoices("groups", "group"))
+    roles: Held = Field([], validation_alias=AliasChoices("roles", "role"))
     claims: dict[str, JsonValue] = {}
     tool: str | None = None
     resource: str | None = None

@@ -2,16 +2,18 @@
 
 import json
 import os
+import subprocess
 import sys
 import tomllib
 
+import jwt
 import pytest
 from aiohttp import web
 
 from console.services.onboarding import yaml_text
 from console.services.onboarding.secrets import Secrets
 from detectors import Scanner
-from infra.config_file import load_config
+from infra.config_file import load_config, load_policy
 from tests.support.programs import customs
 from tests.support.upstream import Upstream, tool
 
@@ -119,3 +121,22 @@ def test_import_reads_a_file_as_editors_save_it_and_one_bad_server_spoils_no_oth
     assert "routes My-CRM, later, personal" in checked
     customs("import", "mcp.json", cwd=tmp_path, code=1)
     assert (tmp_path / "customs.yaml").read_text() == text
+
+
+def test_a_coding_agent_gets_every_tool_of_every_project_and_git_gets_no_key(tmp_path, upstream):
+    crm, later = {"url": upstream.url}, {"url": upstream.url, "headers": {"X-Key": "${CRM_KEY}"}}
+    projects = {"/srv/shop": {"mcpServers": {"crm": later}}, "/srv/blog": {"mcpServers": {"crm": crm}}}
+    (tmp_path / "claude.json").write_text(json.dumps({"mcpServers": {"crm": crm}, "projects": projects}))
+    customs("import", "claude.json", "--allow", "*", "--profile", "workspace", cwd=tmp_path)
+    routes = load_policy(tmp_path / "customs.yaml").routes
+    assert {name: (it.profile, list(it.grants[0].tools)) for name, it in routes.items()} == {
+        "crm": ("workspace", ["get_order", "delete_order"]),
+        "crm-shop": ("workspace", ["*"]),  # which could not be asked
+    }
+    said = customs("client", "cursor", "--hours", "168", cwd=tmp_path, env=os.environ | {"CRM_KEY": "k"})
+    bearer = json.loads(said.stdout)["mcpServers"]["customs"]["headers"]["Authorization"]
+    claims = jwt.decode(bearer.split()[1], options={"verify_signature": False})
+    assert claims["exp"] - claims["iat"] == 168 * 3600
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    untracked = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], cwd=tmp_path)
+    assert list(tmp_path.glob(".customs/keys/*")) and untracked.split() == [b"claude.json", b"customs.yaml"]

@@ -5,7 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
-from console.services.review import local_operator
+from console.operator import local_operator
 from tests.console.web.site import EMAIL, MARKUP, reloading
 from tests.support.programs import eventually
 

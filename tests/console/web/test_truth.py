@@ -14,7 +14,7 @@ import pytest
 from aiohttp import web
 from playwright.sync_api import expect
 
-from console.services.review import local_operator
+from console.operator import local_operator
 from infra.config_file import load_config
 from infra.store import open_store
 from tests.console.web.site import REMARK, Site, reloading
