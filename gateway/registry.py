@@ -112,7 +112,8 @@ class Registry:
         upstreams = {
             name: repr(getattr(it.upstream, "command", it.upstream)) for name, it in config.routes.items()
         }
-        imitations = keep("imitations", upstreams, partial(Imitations, upstreams))
+        joined = [set(endpoint.routes) for endpoint in config.endpoints.values()]
+        imitations = keep("imitations", (upstreams, joined), partial(Imitations, upstreams, joined))
         servers, catalogues = {}, {}
         for name, route in config.routes.items():
             identity = (route.upstream, route.credential)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gateway.catalogue.definitions import Definition
@@ -32,8 +32,9 @@ def _suspect(route: str, tool: Definition, other: str, victim: Definition, reaso
 
 
 class Imitations:
-    def __init__(self, upstreams: Mapping[str, str]) -> None:
-        self._upstreams = upstreams
+    def __init__(self, upstreams: Mapping[str, str], endpoints: Sequence[set[str]]) -> None:
+        """Takes each route's upstream, and each endpoint's routes."""
+        self._upstreams, self._endpoints = upstreams, endpoints
         self._bytes: defaultdict[str, int] = defaultdict(int)
         self._seen: set[tuple[str, str]] = set()
         self._named: defaultdict[str, dict[str, Definition]] = defaultdict(dict)
@@ -52,6 +53,9 @@ class Imitations:
         for tool in new:
             skeleton = _skeleton(tool.name)
             for other, twin in self._elsewhere(route, skeleton):
+                # An endpoint puts the route's name in front, so its servers may both have `list_tables`.
+                if twin.name == tool.name and any({route, other} <= each for each in self._endpoints):
+                    continue
                 reason = f"its name imitates {twin.name} on the route {other}"
                 suspects.append(_suspect(route, tool, other, twin, reason))
             for (other, _), speaker in self._mentioned.get(skeleton, {}).items():

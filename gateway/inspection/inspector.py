@@ -34,7 +34,7 @@ class Inspection:
     wire: bytes  # what the reader gets
     stored: bytes  # every finding masked, whatever the reader may see
     decision: Decision = "pass"
-    cause: str = ""  # the class behind the decision
+    cause: str = ""  # the class behind the decision, or what was modified
     classes: list[str] = field(default_factory=list)
     findings: list[Findings] = field(default_factory=list)
     masks_a_number: bool = False
@@ -146,7 +146,10 @@ class Inspector:
             cls, rule, sample = kind
             rule += SAMPLE if sample and rule not in RESTORED else ""
             action = actions[kind] = clearance.ruling(cls, rule).action
-            inspection.strengthen("modify" if rule in RESTORED else DECISIONS[action], cls)
+            if rule in RESTORED:
+                inspection.strengthen("modify", f"restored a hidden {cls}")
+            else:
+                inspection.strengthen(DECISIONS[action], cls)
             prints = fingerprints(self._fingerprint_key, set(group))
             inspection.findings.append(
                 {"cls": cls, "rule": rule, "action": action, "count": len(group), "fingerprints": prints}

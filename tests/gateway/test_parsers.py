@@ -82,6 +82,11 @@ def test_a_duplicate_key_is_refused_and_nothing_else_is(pairs, style):
         jsontext.parse_strictly(raw.encode(), 128)
 
 
+def test_quotes_spelled_as_escapes_do_not_hide_a_duplicate_key():
+    with pytest.raises(jsontext.DuplicateKey):
+        jsontext.parse_strictly(rb'{"k":1,"k":"\u0022\u0022"}', 128)
+
+
 @pytest.mark.parametrize("limit", [3, 128, 250])
 def test_the_depth_limit_is_exact(limit):
     def nested(depth):

@@ -31,8 +31,10 @@ class Rules(Alerting):
                 self._definition(record, rule)
         elif rule == "approval.required" and "approval" in record:
             self._approval(record, rule)
-        elif kind == "refusals" or rule == "deep.missed":
+        elif kind == "refusals":
             self.alert(record, rule, about)
+        elif rule == "deep.missed":
+            self.alert(record, rule, about, message=f"Found after the call had passed: {', '.join(classes)}")
         elif record.get("decision") == "block" and (kind in MESSAGES or kind == "launch"):
             self.alert(
                 record, rule if kind != "launch" or rule.startswith("launch.") else "launch.refused", about
