@@ -2,11 +2,15 @@
 
 It is a cache of the control topic. A copy on disk, to which each change appends a line, carries it through a
 restart during an outage, and from one process to the others on this machine while Kafka is away.
+
+Every process follows it, so this is also where a replica finds that its keys are not the others', and where
+an erasure reaches the replica's damaged files.
 """
 
 import asyncio
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,8 +20,10 @@ import orjson
 from cachetools import LRUCache
 
 from infra.files import locked, write_private
-from infra.keys import Keys
+from infra.keys import ANNOUNCED, Keys, OtherKeys
+from infra.log import damaged
 from infra.tasks import pause
+from schemas.alerts import RETENTION_DAYS
 from schemas.config import Config
 from schemas.control import Control, Subject, SubjectKind
 from schemas.errors import CustomsError
@@ -43,7 +49,7 @@ class _Place(NamedTuple):
 class ControlState:
     def __init__(self, config: Config, keys: Keys, log: Log) -> None:
         self.generation = 0  # rises with each change
-        self._keys, self._log = keys, log
+        self._config, self._keys, self._log = config, keys, log
         self._path = config.data_dir / "control" / "state.jsonl"
         self._state: dict[Subject, Control] = {}
         self.get: Callable[[Subject], Control | None] = self._state.get
@@ -51,13 +57,24 @@ class ControlState:
         self._unsaved: set[bytes] = set()
         self._shared: LRUCache[bytes, dict[str, Any]] = LRUCache(MAX_SHARED)
         self._place = _Place(None, 0, 0)
+        self._refusal: OtherKeys | None = None
 
     async def __aenter__(self) -> Self:
+        """Raises `OtherKeys`. If Kafka shows that only later, the block is cancelled and raises it then."""
         self._keys.ring("control")  # a damaged ring is reported now
+        self._on_trial = bool(self._config.kafka) and self._keys.on_trial()
         await self._sync()
-        self._tasks = [asyncio.create_task(self._follow()), asyncio.create_task(self._keep_synced())]
         with suppress(TimeoutError, CustomsError):
-            await asyncio.wait_for(self._read(follow=False), CATCH_UP_SECONDS)
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                await self._read(follow=False)
+                await self._announce_keys()
+                if self._on_trial:  # of replicas that start together, the first to announce wins
+                    await self._read(follow=False)
+        if self._refusal:
+            raise self._refusal
+        await self._sync()
+        self._user = asyncio.current_task()
+        self._tasks = [asyncio.create_task(self._follow()), asyncio.create_task(self._keep_synced())]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -65,6 +82,8 @@ class ControlState:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._sync()
+        if self._refusal:
+            raise self._refusal
 
     def all(self, kind: SubjectKind | None = None) -> list[Control]:
         """May be called from any thread."""
@@ -110,18 +129,49 @@ class ControlState:
     async def _read(self, *, follow: bool) -> None:
         async for entries in self._log.read(Topic.CONTROL, follow=follow):
             self._learn(entry.value for entry in entries)
+            if self._on_trial and entries:
+                self._judge_keys(entries[0].value)
+
+    def _judge_keys(self, first: bytes) -> None:
+        """Keys that were made here are the installation's if they wrote the topic's first message."""
+        if hash(first) not in self._learnt:
+            self._refusal = OtherKeys(
+                f"other keys are in use on this Kafka, and those in {self._keys.folder} were made here. "
+                "Replace them with the other replicas' keys, or set keys_dir. If those are lost for good, "
+                "start afresh with `customs keys reset control`"
+            )
+            raise self._refusal
+        self._keys.end_trial()
+        self._on_trial = False
+
+    async def _announce_keys(self) -> None:
+        used = sorted(ANNOUNCED & self._keys.used) if self._config.kafka else ()
+        if news := [Control.first_sight("keys", each) for each in used if not self.get(("keys", each))]:
+            await self.publish(*news)
 
     async def _follow(self) -> None:
         while True:
             with suppress(TimeoutError, CustomsError):  # the log reports its own outages
                 async with asyncio.timeout(REREAD_SECONDS):
                     await self._read(follow=True)
+            if self._refusal and self._user:
+                self._user.cancel()
+                return
             await pause(RETRY_SECONDS)
 
     async def _keep_synced(self) -> None:
         while True:
             await asyncio.sleep(SYNC_SECONDS)
             await self._sync()
+            with suppress(OSError, CustomsError):  # tried again at the next turn
+                await asyncio.to_thread(self._discard_damaged)
+                await self._announce_keys()
+
+    def _discard_damaged(self) -> None:
+        """A copy goes with the next erasure, or else with the alert that names it."""
+        if damaged.copies(self._config.data_dir):
+            erased = [message.version / 1e6 for message in self.all("erasure")]
+            damaged.discard(self._config.data_dir, max([time.time() - RETENTION_DAYS * 86_400, *erased]))
 
     async def _sync(self) -> None:
         """Merge with the file, both ways. A disk that fails is tried again at the next turn."""

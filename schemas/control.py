@@ -24,6 +24,7 @@ SubjectKind = Literal[
     "person_suspension",  # person; data: as for an agent's
     "imitation",  # two tools, each as route/digest, whose likeness has been reported
     "erasure",  # the erasure's id
+    "keys",  # a purpose whose ring is in use, so that no other replica makes one
 ]
 Subject = tuple[str, ...]
 

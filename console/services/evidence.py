@@ -10,7 +10,7 @@ from console.operator import local_user
 from console.services import queries
 from console.services.masking import without_names
 from infra.keys import Keys
-from infra.log import open_log
+from infra.log import damaged, open_log
 from infra.store import Row, Store, checkpoints
 from processors.evidence import erasure
 from processors.evidence.reading import newest_checkpoints
@@ -117,6 +117,12 @@ class Erasure:
             time.sleep(0.2)
         erasure.purge(store, self._rules)
         erasure.wait_for_old_parts(store)
+        try:
+            damaged.discard(self._config.data_dir, time.time())
+        except OSError as error:
+            raise CustomsError(
+                f"{error.filename} may hold the bodies: {error.strerror}. Erase again"
+            ) from None
         if left := erasure.covered_bodies(store, self._rules):
             raise CustomsError(f"the erasure is recorded, but {left:,} bodies are still stored. Erase again")
 

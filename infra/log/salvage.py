@@ -54,7 +54,7 @@ def readable_rows(db: sqlite3.Connection) -> Iterator[Row]:
 
 
 def folder_for(path: Path) -> Path:
-    """Where what is damaged in this journal is kept. Nothing reads or empties it."""
+    """Where what is damaged in this journal is kept. `damaged.discard` empties it."""
     return private_folder(path.parent.parent / "damaged")
 
 

@@ -221,12 +221,14 @@ def test_a_control_message_that_a_tombstone_would_remove_is_put_back(tmp_path, u
     kafka = kafka_settings()
     stack = new_stack(tmp_path, upstream, kafka=kafka)
     stack.customs("agents", "suspend", "bot")
-    (good,) = eventually(lambda: messages(kafka, "control"))
+
+    def suspensions():
+        return [record for record in messages(kafka, "control") if b"suspension" in record.key]
+
+    (good,) = eventually(suspensions)
     with stack.running("processors", "--stage", "guard"):
         produce(kafka, "control", None, key=good.key)
-        eventually(
-            lambda: [record.value for record in messages(kafka, "control")] == [good.value, None, good.value]
-        )
+        eventually(lambda: [record.value for record in suspensions()] == [good.value, None, good.value])
         assert [alert["rule"] for alert in eventually(lambda: alerts(stack))] == ["control.tombstone"]
 
 

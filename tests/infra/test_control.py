@@ -1,11 +1,15 @@
 import asyncio
 import contextlib
+import os
+import shutil
 import sqlite3
+import time
 
 import pytest
 
 from infra.control import SPARE_LINES, ControlState
-from infra.keys import Keys
+from infra.files import private_folder
+from infra.keys import Keys, MissingKey, OtherKeys
 from infra.log import open_log
 from schemas import events
 from schemas.config import Config
@@ -24,8 +28,9 @@ TOOL = ("quarantine", "crm", "search")
 async def replica(folder, name, kafka=None):
     settings = {"data_dir": folder / name, "keys_dir": folder / "keys", "kafka": kafka}
     config = Config.model_validate(settings)
-    async with open_log(config) as log, ControlState(config, Keys(config), log) as control:
-        yield control, log, Keys(config)
+    keys = Keys(config)
+    async with open_log(config) as log, ControlState(config, keys, log) as control:
+        yield control, log, keys
 
 
 @pytest.fixture(params=["journal", "kafka"])
@@ -172,10 +177,75 @@ async def test_a_change_writes_only_itself_and_equal_pins_are_held_once(tmp_path
 
 
 async def test_the_copy_on_disk_sheds_what_is_outdated_and_comes_back_if_it_is_deleted(tmp_path):
+    def quarantines():
+        return [line for line in path.read_bytes().split() if b"quarantine" in line]
+
     path, away = tmp_path / "a/control/state.jsonl", {"bootstrap": f"127.0.0.1:{free_port()}"}
     async with replica(tmp_path, "a", away) as (control, *_):
         await control.publish(*(Control(TOOL, n, {"active": True}) for n in range(1, SPARE_LINES + 10)))
-        await asyncio.to_thread(eventually, lambda: len(path.read_bytes().split()) == 1)
-        line = path.read_bytes().split()
+        await asyncio.to_thread(eventually, lambda: len(quarantines()) == 1)
+        line = quarantines()
         path.unlink()
-        await asyncio.to_thread(eventually, lambda: path.exists() and path.read_bytes().split() == line)
+        await asyncio.to_thread(eventually, lambda: path.exists() and quarantines() == line)
+
+
+async def test_a_replica_that_made_its_own_keys_is_refused_until_it_has_the_others(tmp_path):
+    kafka = kafka_settings()
+    stranger = Stack(tmp_path / "b", kafka=kafka, keys_dir="keys")
+    async with replica(tmp_path / "a", "data", kafka):
+        pass
+    for command in ("gateway", "processors"):  # its keys are no longer new the second time
+        assert "other keys are in use" in stranger.customs(command, code=2).stderr
+    shutil.copytree(tmp_path / "a/keys", tmp_path / "b/keys", dirs_exist_ok=True)
+    async with replica(tmp_path / "b", ".customs", kafka):
+        pass
+
+
+async def test_of_replicas_that_start_together_one_keeps_its_keys_and_the_other_may_start_afresh(tmp_path):
+    async def starts(name):
+        with contextlib.suppress(OtherKeys):
+            async with replica(tmp_path / name, "data", kafka):
+                await asyncio.sleep(1)
+                return True
+
+    kafka = kafka_settings()
+    started = await asyncio.gather(starts("a"), starts("b"))
+    assert started.count(True) == 1
+    loser = "ab"[started.index(None)]
+    Stack(tmp_path / loser, kafka=kafka, keys_dir="keys", data_dir="data").customs("keys", "reset", "control")
+    assert await starts(loser)
+
+
+async def test_a_replica_that_started_while_kafka_was_away_stops_once_it_sees_other_keys(tmp_path):
+    kafka, broker = kafka_settings(), contextlib.ExitStack()
+    async with replica(tmp_path / "a", "data", kafka):
+        pass
+    with broker, pytest.raises(OtherKeys):
+        broker.enter_context(shared_broker().frozen())
+        async with replica(tmp_path / "b", "data", kafka):
+            broker.close()
+            await asyncio.sleep(60)
+
+
+async def test_a_ring_that_another_replica_uses_is_not_made_anew(tmp_path):
+    kafka = kafka_settings()
+    async with replica(tmp_path / "a", "data", kafka) as (control, _, keys):
+        keys.ring("seal")
+        await asyncio.to_thread(eventually, lambda: control.get(("keys", "seal")))
+    shutil.copytree(tmp_path / "a/keys", tmp_path / "b/keys", ignore=shutil.ignore_patterns("seal.json"))
+    async with replica(tmp_path / "b", "data", kafka) as (*_, keys):
+        assert keys.ring("fingerprint")
+        with pytest.raises(MissingKey, match=r"seal\.json is missing"):
+            keys.ring("seal")
+
+
+async def test_damaged_copies_go_with_an_erasure_on_another_replica_or_with_age(pair, tmp_path):
+    ours, _, _, theirs = pair
+    folder = private_folder(theirs._config.data_dir / "damaged")
+    for name, days in {"old": 31, "recent": 1, "after": -1}.items():
+        (folder / name).touch()
+        os.utime(folder / name, (time.time() - days * 86_400,) * 2)
+    await asyncio.to_thread(eventually, lambda: not (folder / "old").exists())
+    assert (folder / "recent").exists()
+    await ours.publish(Control.decision("erasure", "1", signed=""))
+    await asyncio.to_thread(eventually, lambda: list(folder.iterdir()) == [folder / "after"])

@@ -10,6 +10,7 @@ from console.operator import local_operator
 from console.output import print_rows, warn
 from console.services import people
 from console.services.evidence import Erasure
+from infra.log import damaged
 from schemas.chain import CALL_ID
 from schemas.errors import CustomsError
 
@@ -43,6 +44,8 @@ def erase(here: Installation, person: str | None, calls: Sequence[str], dry_run:
         bodies, total, latest = erasure.preview(store)
     click.echo(f"This removes {bodies:,} bodies, of {total:,} calls. The latest:")
     print_rows(latest, ("call_id", "time", "person", "agent", "route", "method", "target"), "table")
+    for copy in damaged.copies(here.config.data_dir):
+        click.echo(f"It also deletes {copy}, a damaged copy that may hold them.")
     if dry_run:
         return
     if not (yes or _confirmed()):

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from console.cli import customs as group
 from detectors import fingerprint
 from infra.config_file import load_config
+from infra.files import private_folder
 from infra.keys import Keys
 from infra.log import open_log
 from infra.store import open_store
@@ -95,7 +96,9 @@ def test_erasing_exporting_and_verifying(run, tmp_path):
 
     with open_store(load_config(tmp_path / "customs.yaml")) as store:
         store.command("ALTER TABLE bodies MODIFY COLUMN body CODEC(NONE)")  # so that a search can see it
-    assert "4 bodies, of 2 calls" in run("audit erase --person ada --dry-run")
+    (copy := private_folder(tmp_path / ".customs/damaged") / "events-0.db").write_text("a private remark")
+    preview = run("audit erase --person ada --dry-run")
+    assert "4 bodies, of 2 calls" in preview and f"also deletes {copy}" in preview and copy.exists()
     assert "nothing was erased" in run("audit erase --person ada", code=1)
     assert "no records" in run("audit erase --person nobody --yes", code=1)
     assert "6 checked, 0 erased" in run("audit verify")
