@@ -276,6 +276,7 @@ def test_a_trifecta_that_spans_restarts_while_the_store_is_away_is_late_and_not_
         stack.call("customer", {}, route="mail")
         with stack.running("processors", "--health-listen", f"127.0.0.1:{port}", port=port) as processors:
             eventually(lambda: b"rules.sequences: " in fetch(f"http://127.0.0.1:{port}/healthz").body)
+            eventually(lambda: alerts(stack))  # the other rules do not wait for the store
             processors.kill()
         assert [alert["rule"] for alert in alerts(stack)] == ["tool.denied"]
         with clickhouse.front(tmp_path / "store", store_port), stack.running("processors"):
