@@ -61,7 +61,7 @@ def load(path: Path, model: type[Model], part: Callable[[Any], Any] = lambda who
     text = read_text(path)
     try:
         context = {"folder": path.absolute().parent, "variables": [], "files": []}
-        document = _expand(part(_without_extensions(YAML(typ="safe").load(text))), path, (), context)
+        document = _expand(part(_without_extensions(_parsed(text))), path, (), context)
         return model.model_validate(document, context=context)
     except MarkedYAMLError as error:
         # The problem's own text quotes both values of a duplicate key, and either may be a secret.
@@ -73,6 +73,22 @@ def load(path: Path, model: type[Model], part: Callable[[Any], Any] = lambda who
         raise ConfigError("\n".join(_explain(detail, path, model) for detail in details)) from None
     except (YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: cannot be read as YAML: {error}") from None
+
+
+def _parsed(text: str) -> Any:
+    """What a server is given stays as it was written, where YAML would read 3.10 as 3.1, and 007 as 7."""
+
+    def under(nodes: list[Node | None], *names: str) -> list[Node | None]:
+        return [child for node in nodes for name, _, child in _children(node) if not names or name in names]
+
+    yaml = YAML(typ="safe")
+    if (root := yaml.compose(text)) is None:
+        return None
+    routes = under(under([root], "routes"))
+    for node in under(under(routes, "headers") + under(under(routes, "upstream"), "command", "env")):
+        if node and node.tag in ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float"):
+            node.tag = "tag:yaml.org,2002:str"
+    return yaml.constructor.construct_document(root)
 
 
 def _without_extensions(document: Any) -> Any:
@@ -132,7 +148,7 @@ def _expand(value: Any, path: Path, key: Key, context: dict[str, Any]) -> Any:
         if match[2]:
             context["files"].append(context["folder"] / match[2])
             try:
-                return read_text(path.parent / match[2]).rstrip("\n")
+                return re.sub(r"\n\s*\Z", "", read_text(path.parent / match[2]))
             except ConfigError as error:
                 raise ConfigError(_at(path, _dotted(key), str(error))) from None
         if match[1] not in os.environ:

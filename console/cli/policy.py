@@ -14,7 +14,7 @@ from console.parsing import validated
 from console.services.pattern_cache import reuse_patterns
 from console.services.policy.trial import Cases, Question, Step, Trial, strongest
 from infra.config_file import line_of, load, load_policy
-from schemas.errors import CustomsError
+from schemas.errors import ConfigError, CustomsError
 
 CALL_FACTS = ("time", "call_id", "person", "agent", "route", "target")
 
@@ -78,17 +78,23 @@ def test(here: Installation, cases_file: Path) -> None:
 
     $ customs policy test cases.yaml
     """
+
+    def place(index: int) -> str:
+        return f"{cases_file}:{line_of(cases_file, f'cases.{index}')}"
+
     trial, cases, failed = Trial(load_policy(here.path)), load(cases_file, Cases).cases, 0
     for index, case in enumerate(cases):
-        step = strongest(trial.run(case))
+        try:
+            step = strongest(trial.run(case))
+        except ConfigError as error:
+            raise ConfigError(f"{place(index)}: {error}") from None
         name = printable(case.name or str(case.tool or case.resource or case.prompt))
         if step.decision == case.expect and case.rule in (None, step.rule):
             click.echo(f"ok    {name}")
         else:
             failed += 1
-            place = f"{cases_file}:{line_of(cases_file, f'cases.{index}')}"
             expected = printable(f"{case.expect} {case.rule or ''}".strip())
-            click.echo(f"FAIL  {name} ({place}): expected {expected}, got {step.rule}")
+            click.echo(f"FAIL  {name} ({place(index)}): expected {expected}, got {step.rule}")
             click.echo(f"      {_describe(step, here.path)}")
     if failed:
         raise CustomsError(f"{failed} of {len(cases)} cases failed")

@@ -100,3 +100,22 @@ def test_check_lists_unlabelled_tools_and_exits_2_on_a_mistake(tmp_path):
     broken = CLEAN + "issuers: [{issuer: 'https://id.example.com', jwks_file: customs.yaml}]"
     failed = customs("check", "-c", write(tmp_path, broken), code=2)
     assert "not a JSON key set" in failed.stderr and "Traceback" not in failed.stderr
+
+
+def test_what_a_server_is_given_stays_as_it_was_written(tmp_path):
+    text = """routes:
+      a: {upstream: {command: [uvx, --python, 3.10], env: {MODE: 0755, KEY: "${file:key}"}}}
+      b: {upstream: "http://127.0.0.1/", headers: {X-Version: 1.20}}
+    """
+    path = write(tmp_path, text)
+    (path.parent / "key").write_bytes(b"two words \r\n  \r\n")
+    a, b = load_config(path).routes.values()
+    assert a.upstream.command[2] == "3.10" and a.upstream.env == {"MODE": "0755", "KEY": "two words "}
+    assert b.headers == {"X-Version": "1.20"}
+
+
+def test_a_case_for_an_unknown_route_is_named_by_its_line(tmp_path):
+    path = write(tmp_path, CLEAN)
+    (path.parent / "cases.yaml").write_text("cases:\n  - {route: CRM, tool: t, expect: pass}\n")
+    said = customs("policy", "test", "cases.yaml", cwd=path.parent, code=2).stderr
+    assert "cases.yaml:2: there is no route CRM" in said
