@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Final
 
-import orjson
 from msgspec import structs
 
+from gateway import own_answers
 from gateway.exchange.answers import Answer, refused
 from gateway.exchange.values import Request
 from gateway.identity.principal import Principal
-from gateway.protocol import jsontext
-from gateway.protocol.jsontext import get
-from gateway.protocol.messages import CAPABILITIES_KEY, JSON, Message
+from gateway.protocol.jsontext import encode, get, members
+from gateway.protocol.messages import CAPABILITIES_KEY, Message
 from gateway.refusal import Refusal
 from gateway.shared import Shared, digest, key_of
+from gateway.upstream.translation.sessions import MAY_NEED_INPUT
 from infra.state import StateUnavailable
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ GREETING_SECONDS: Final = 30 * 86400
 
 _WAITING: Final = "customs-wait."  # and the round's number, as the request's state
 _ROUND_TRIP: Final = ("requestState", "inputResponses")
-MAY_NEED_INPUT: Final = ("tools/call", "prompts/get", "resources/read")
 _places = asyncio.Semaphore(MAX_WAITING)
 
 
@@ -60,20 +59,10 @@ def resume(request: Request) -> tuple[Request, int]:
     if get(message.params, "inputResponses", "customs", "action") not in ("accept", None):
         rounds = MAX_ROUNDS  # the person would not open the link
     params = {name: value for name, value in message.params.items() if name not in _ROUND_TRIP}
-    spans = jsontext.locate(message.raw, [("params", name) for name in params])
-    exact = {path[1]: orjson.Fragment(message.raw[start:end]) for path, (start, end) in spans}
-    raw, value = orjson.dumps(message.value | {"params": exact}), message.value | {"params": params}
-    return structs.replace(
-        request, message=structs.replace(message, raw=raw, value=value, params=params)
-    ), rounds
-
-
-def result(message: Message, value: dict[str, Any], modern: bool) -> Answer:
-    """An answer of the gateway's own."""
-    value = {"resultType": "complete", **value} if modern else value
-    return Answer(
-        200, orjson.dumps({"jsonrpc": "2.0", "id": message.id, "result": value}), {"Content-Type": JSON}
-    )
+    exact = {name: it for name, it in members(members(message.raw)["params"]).items() if name in params}
+    raw, value = encode(message.value | {"params": exact}), message.value | {"params": params}
+    before = structs.replace(message, raw=raw, value=value, params=params)
+    return structs.replace(request, message=before), rounds
 
 
 def _opens_urls(capabilities: Any) -> bool:
@@ -110,16 +99,14 @@ async def answer(
             and not _places.locked()
             and not is_later_round(message)  # its state is the server's, and cannot be ours too
         ):
-            again: dict[str, Any] = {
-                "resultType": "input_required",
-                "requestState": f"{_WAITING}{rounds + 1}",
-            }
+            again: dict[str, Any] = {"resultType": "input_required"}
+            again["requestState"] = f"{_WAITING}{rounds + 1}"
             # Once the person has acted, the next round may bring another link, so the client is asked anew.
             if not rounds:
                 again["inputRequests"] = {"customs": {"method": "elicitation/create", "params": elicitation}}
             elif await _settles(link, registry):
                 again["requestState"] = f"{_WAITING}0"
-            return result(message, again, modern)
+            return own_answers.result(message, again, modern)
     return refused(plain, message, modern)
 
 

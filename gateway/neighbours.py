@@ -10,11 +10,12 @@ from gateway.budget import Hold
 from gateway.exchange.values import Authorized
 from gateway.protocol import messages
 from gateway.protocol.jsontext import get
-from gateway.protocol.messages import BOTH, RESPONSE
+from gateway.protocol.messages import RESPONSE
 from gateway.refusal import DENIED, Refusal
 from gateway.registry import Registry
+from gateway.upstream.server import OwnSession
 from gateway.upstream.translation.sessions import is_ours
-from gateway.upstream.transport import SESSION, Outgoing
+from gateway.upstream.transport import SESSION
 
 if TYPE_CHECKING:
     from gateway.relay import Relay
@@ -55,22 +56,14 @@ async def decline(registry: Registry, call: Authorized, refusal: Refusal, hold: 
         body = messages.error(own_id, DENIED, "Customs: the policy does not let the answer through")
     fields = {"route": route.name, "server": route.uri, "method": RESPONSE, **token.principal.fields}
     await in_force.recorder.event("upstream", fields | {"reason": "declined in place of a blocked answer"})
-    taken, server, headers = False, in_force.servers[route.name], {"Accept": BOTH, **call.opened.session}
     reason = f"the server asked for input, and was told no because {refusal.reason}"
-    ending, asked = (
-        Refusal(refusal.rule, reason, for_model=True, advice_on=""),
-        asking if len(asking) == 1 else [],
-    )
+    ending = Refusal(refusal.rule, reason, for_model=True, advice_on="")
+    taken, asked = False, asking if len(asking) == 1 else []
     for relay in asked:
         relay.ending = ending  # in case the server's own answer to the decline comes first
     with suppress(Refusal):
-        credential, who = await server.credential(token), token.principal.fields
-        outgoing = Outgoing(
-            RESPONSE, body, headers, hold, options=server.headers, who=who, credential=credential
-        )
-        reply = await server.send(outgoing)
-        reply.close(answered=True)
-        taken = reply.status < 300
+        session = OwnSession(in_force.servers[route.name], call.opened.session, token, hold)
+        taken = await session.tell(RESPONSE, body)
     for relay in asked:
         relay.interrupt(ending)
     return taken

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import orjson
+from cachetools import LRUCache
 from yarl import URL
 
 from gateway.exchange.answers import Answer
@@ -55,7 +56,7 @@ class Workers:
         self._folder, self._clock = config.data_dir / "workers", clock
         # Those of a stack that is still stopping have files of their own.
         self._stack = f"{socket.gethostname()}-{os.getppid()}"
-        self._transports: dict[int, tuple[str, HttpTransport]] = {}
+        self._transports: LRUCache[str, HttpTransport] = LRUCache(2 * self.count)  # by port
 
     @contextmanager
     def numbered(self) -> Iterator[Path]:
@@ -116,10 +117,9 @@ class Workers:
         port = "1"  # at which nothing listens
         with suppress(OSError):
             port = (self._folder / f"{self._stack}-{worker}").read_text() or port
-        if self._transports.get(worker, ("",))[0] != port:
+        if port not in self._transports:
             url, limit = URL(f"http://127.0.0.1:{port}"), client.hold.limits.header_bytes
-            self._transports[worker] = (
-                port,
-                HttpTransport(Connections(url, None, CONNECT_SECONDS, limit), self._clock),
+            self._transports[port] = HttpTransport(
+                Connections(url, None, CONNECT_SECONDS, limit), self._clock
             )
-        return self._transports[worker][1]
+        return self._transports[port]

@@ -30,6 +30,10 @@ class Problem(Exception):
         self.status, self.title, self.detail = status, title, detail
 
 
+def redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": location})
+
+
 @asynccontextmanager
 async def listening(
     runner: web.BaseRunner, address: str, tls: ssl.SSLContext | None = None, *, share_port: bool = False

@@ -1,7 +1,7 @@
 """Helpers for tasks that run until they are cancelled."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -34,3 +34,13 @@ def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     _running.add(task := asyncio.create_task(work))
     task.add_done_callback(_running.discard)
     return task
+
+
+async def once(
+    running: dict[Any, asyncio.Task[T]], key: object, work: Callable[[], Coroutine[Any, Any, T]]
+) -> T:
+    """Calls that race for one key share one run of the work, which goes on even if they all leave."""
+    if key not in running:
+        running[key] = asyncio.create_task(work())
+        running[key].add_done_callback(lambda _: running.pop(key))
+    return await asyncio.shield(running[key])

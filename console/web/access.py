@@ -35,10 +35,8 @@ async def suspend(request: web.Request) -> web.Response:
         found = None
         with suppress(StoreUnavailable):
             found = await backend.store.ask(people.one, name, seconds=OPTIONAL_SECONDS)
-        name, warning = (
-            found or name,
-            "" if found else "No call of theirs was found: check that this is their id. ",
-        )
+        name = found or name
+        warning = "" if found else "No call of theirs was found: check that this is their id. "
     review, back = await backend.review(), own_path(query.get("back"), "/access")
     async with backend.deciding:
         current = review.suspensions().get((kind, name))

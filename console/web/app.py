@@ -7,7 +7,6 @@ from typing import Final
 
 from aiohttp import web
 
-from console.web import access, alerts, calls, filters, lineage, overview, tools
 from console.web.backend import BACKEND, Backend
 from console.web.gate import add_pages
 from console.web.probes import Probe, add_probes
@@ -19,17 +18,13 @@ MAX_FORM_BYTES: Final = 256 * 1024
 MAX_HEADER_BYTES: Final = 32 * 1024  # each sign-in in progress has a cookie
 STOP_SECONDS: Final = 1
 
-ROUTES: Final = [
-    route for module in (overview, calls, filters, lineage, alerts, tools, access) for route in module.routes
-]
-
 
 @asynccontextmanager
 async def serving(path: Path, config: Config, address: str, problem: Probe) -> AsyncIterator[str]:
     """Serves the probes, the metrics and the console, following the file. Gives the invitation to sign in."""
     app = add_probes(web.Application(client_max_size=MAX_FORM_BYTES), config, problem)
     app[BACKEND] = backend = Backend(config, address)
-    add_pages(app, lambda: backend.sessions, ROUTES, open_posts=[lineage.follow_value])
+    add_pages(app)
     runner = web.AppRunner(
         app, access_log=None, shutdown_timeout=STOP_SECONDS, max_field_size=MAX_HEADER_BYTES
     )

@@ -1,12 +1,8 @@
-"""The one gate that every request for a page passes: its host, its session, and for a post its origin.
-
-It knows nothing of the console's own pages, so any application with signed-in pages can stand behind it.
-"""
+"""The one gate that every request for a page passes: its host, its session, and for a post its origin."""
 
 import ipaddress
 import logging
 import secrets
-from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Final
 
@@ -14,9 +10,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from console.web import signin
+from console.web import access, alerts, calls, filters, lineage, overview, signin, tools
+from console.web.backend import BACKEND
 from console.web.render import FORM_PAGE, SESSION, SESSIONS, Problem, link, page, redirect
-from console.web.sessions import Sessions
 from infra.store import StoreUnavailable
 from schemas.errors import ConfigError, CustomsError
 
@@ -31,27 +27,27 @@ HEADERS: Final = {
     "X-Content-Type-Options": "nosniff",
 }
 
+ROUTES: Final = [
+    route for module in (overview, calls, filters, lineage, alerts, tools, access) for route in module.routes
+]
+
+_OPEN_POSTS: Final = (lineage.follow_value, signin.sign_out)  # any other needs an approver
 _ANSWERING: Final = web.RequestKey("answering", bool)
 
 
-def add_pages(
-    app: web.Application,
-    sessions: Callable[[], Sessions],
-    routes: Iterable[web.AbstractRouteDef],
-    open_posts: Collection[Handler],
-) -> None:
-    """Adds the routes behind a sign-in. A post needs an approver, unless it is among `open_posts`."""
+def add_pages(app: web.Application) -> None:
+    """Adds the console's pages, behind a sign-in."""
     app.router.add_static("/static", Path(__file__).with_name("static"))
     ungated = set(app.router.routes())
     app.add_routes(signin.public)
     public = set(app.router.routes())
-    app.add_routes([*signin.routes, *routes])
+    app.add_routes([*signin.routes, *ROUTES])
 
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.match_info.route in ungated:
             return await handler(request)
-        request[SESSIONS] = sessions()
+        request[SESSIONS] = app[BACKEND].sessions
         try:
             _check_host(request)
             if session := request[SESSIONS].current(request):
@@ -59,7 +55,7 @@ def add_pages(
             elif request.match_info.route not in public:
                 return _to_sign_in(request)
             if request.method not in ("GET", "HEAD") and not request.match_info.http_exception:
-                await _check_post(request, request.match_info.handler in (*open_posts, signin.sign_out))
+                await _check_post(request, request.match_info.handler in _OPEN_POSTS)
             return await handler(request)
         except Exception as error:
             if request.get(_ANSWERING):  # too late for a page: the broken connection tells the browser

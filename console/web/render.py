@@ -15,6 +15,7 @@ from yarl import URL
 from console.output import cell, printable
 from console.web.sessions import Session, Sessions
 from infra.http import Problem as Problem
+from infra.http import redirect as redirect
 
 SESSION: Final = web.RequestKey("session", Session)
 SESSIONS: Final = web.RequestKey("sessions", Sessions)
@@ -34,7 +35,7 @@ _JSON_TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"?|\{\s*+\}|\[\s*+\]|[][{},:]
 
 def page(request: web.Request, template: str, status: int = 200, /, **values: Any) -> web.Response:
     """Renders a template, with the notice that an action left for this page, if there is one."""
-    notice = request[SESSIONS].kept(request, "notice", NOTICE_SECONDS) or {}
+    notice = request[SESSIONS].kept(request, "notice", NOTICE_SECONDS)
     notice = notice if notice.get("path") == request.path else {}
     shared = {"session": request.get(SESSION), "path": request.path, "query": request.query, "notice": notice}
     text = _templates().get_template(f"{template}.html").render(shared | values)
@@ -42,10 +43,6 @@ def page(request: web.Request, template: str, status: int = 200, /, **values: An
     if notice:
         request[SESSIONS].forget(response, "notice")
     return response
-
-
-def redirect(location: str) -> web.Response:
-    return web.Response(status=303, headers={"Location": location})
 
 
 def done(request: web.Request, location: str, text: str, warning: str = "") -> web.Response:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
-import orjson
 from aiohttp import web
 from yarl import URL
 
+from gateway.identity.cookies import Cookies
 from gateway.inspection.sealing import Sealer
 from infra.files import private_folder
 from infra.keys import Keys
@@ -72,19 +72,20 @@ class Marks:
                     path.unlink()
 
 
-class Sessions:
+class Sessions(Cookies):
     """Begins, reads and ends the sessions of the console at `address`, which is `admin_listen` by default."""
 
     def __init__(self, config: Config, address: str | None = None, clock: Clock = time) -> None:
         host, port = HostPort.parse(address or config.admin_listen)
         direct = URL.build(scheme="http", host=_LOOPBACK.get(host, host), port=port)
-        self.url, self._clock = URL(config.console.url or direct).origin(), clock
-        self._keys = Keys(config)
+        self.url, keys = URL(config.console.url or direct).origin(), Keys(config)
         self.oidc = oidc = config.console.oidc
         self._seconds = config.console.session_hours * 3600
         # Changing who may sign in ends every session that began under the old terms.
         terms = oidc.model_dump_json(exclude={"client_secret", "tls"}) if oidc else "local"
-        self._terms = f"{VERSION} {terms}"
+        super().__init__(
+            "customs", self.url, lambda: Sealer(keys.ring("console")), f"{VERSION} {terms}", clock
+        )
         self._links = Marks(config.data_dir / "console" / "links", LINK_SECONDS, clock)
         self._ended = Marks(config.data_dir / "console" / "signed-out", MAX_SESSION_HOURS * 3600, clock)
 
@@ -117,39 +118,3 @@ class Sessions:
     def end(self, response: web.StreamResponse, session: Session) -> None:
         self._ended.add(session.csrf)
         self.forget(response, "session")
-
-    def keep(self, response: web.StreamResponse, purpose: str, value: dict[str, Any], seconds: float) -> None:
-        """Leaves a value with the browser, which can neither read nor change it."""
-        sealed = self._sealer().seal(orjson.dumps([self._clock.time(), value]), purpose, self._terms)
-        self._set(response, purpose, sealed, int(seconds) + 1)
-
-    def kept(self, request: web.Request, purpose: str, seconds: float) -> dict[str, Any] | None:
-        """The value that was left with the browser, unless that was more than `seconds` ago."""
-        sealed = request.cookies.get(self._cookie(purpose))
-        opened = sealed and self._sealer().open(sealed, purpose, self._terms)
-        since, value = orjson.loads(opened) if opened else (0, {})
-        return dict(value) if self._clock.time() < since + seconds else None
-
-    def purposes(self, request: web.Request, prefix: str) -> list[str]:
-        """The purposes with this prefix for which the browser holds a value, the oldest first."""
-        before, after = self._cookie("\n").split("\n")
-        ours = (name for name in request.cookies if name.startswith(before + prefix) and name.endswith(after))
-        return [name.removeprefix(before).removesuffix(after) for name in ours]
-
-    def forget(self, response: web.StreamResponse, purpose: str) -> None:
-        self._set(response, purpose, "", 0)
-
-    def _set(self, response: web.StreamResponse, purpose: str, value: str, seconds: int) -> None:
-        # Not Strict: the issuer's redirect, and a link in a chat message, arrive from another site.
-        secure = self.url.scheme == "https"
-        response.set_cookie(
-            self._cookie(purpose), value, max_age=seconds, httponly=True, samesite="Lax", secure=secure
-        )
-
-    def _cookie(self, purpose: str) -> str:
-        """The cookie's name. Over HTTP it holds the port, since browsers share cookies between ports."""
-        secure = self.url.scheme == "https"
-        return f"__Host-customs-{purpose}" if secure else f"customs-{purpose}-{self.url.port}"
-
-    def _sealer(self) -> Sealer:
-        return Sealer(self._keys.ring("console"))

@@ -1,26 +1,38 @@
 """Signing in, with a one-time link or through the issuer, and signing out."""
 
-import secrets
-from typing import Final
+from typing import Any
 
 from aiohttp import web
 
 from console.operator import local_operator
-from console.web.oidc import Provider
 from console.web.render import SESSION, SESSIONS, Problem, link, own_path, page, redirect
-from console.web.sessions import LINK_SECONDS, Session
-
-ATTEMPT_SECONDS: Final = 600
-MAX_ATTEMPTS: Final = 5  # in one browser at a time
+from console.web.sessions import LINK_SECONDS, Role, Session
+from gateway.identity.principal import resolve
+from gateway.identity.signin import SignIn
+from schemas.config.console import Members, Oidc
 
 public, routes = web.RouteTableDef(), web.RouteTableDef()
 
 
-def _provider(request: web.Request) -> Provider:
+def _issuer(request: web.Request) -> tuple[Oidc, SignIn]:
     sessions = request[SESSIONS]
     if not sessions.oidc:
         raise Problem(404, "Single sign-on is not set up", "The configuration has no console.oidc.")
-    return Provider(sessions.oidc, sessions.url)
+    return sessions.oidc, SignIn(sessions.oidc, str(sessions.url), sessions)
+
+
+def _admitted(settings: Oidc, claims: dict[str, Any]) -> Session:
+    """Gives whoever the issuer has signed in their role in the console."""
+    held, subject = resolve(claims, settings.issuer, settings.preset, settings.claims), claims["sub"]
+    name = held.name or subject
+    person = subject if name == subject else f"{name} ({subject})"
+    roles: dict[Role, Members] = {"approver": settings.approvers, "viewer": settings.viewers}
+    for role, members in roles.items():
+        if subject in members.people or held.roles & {*members.roles} or held.groups & {*members.groups}:
+            return Session(person, name, role)
+    found = f"roles {sorted(held.roles)} and groups {sorted(held.groups)}"
+    detail = f"The ID token of {person} has {found}. Neither console.oidc.viewers nor approvers match."
+    raise Problem(403, "You have no role in this console", detail)
 
 
 @public.get("/sign-in")
@@ -40,7 +52,7 @@ async def sign_in(request: web.Request) -> web.Response:
 @public.get("/sign-in/link", allow_head=False)
 async def follow_link(request: web.Request) -> web.Response:
     sessions = request[SESSIONS]
-    response = redirect((sessions.kept(request, "wanted", LINK_SECONDS) or {}).get("next", "/"))
+    response = redirect(sessions.kept(request, "wanted", LINK_SECONDS).get("next", "/"))
     if sessions.redeem(request.query.get("code", "")):
         sessions.begin(request, response, Session(local_operator(), local_operator(), "approver"))
     elif not request.get(SESSION):
@@ -52,28 +64,15 @@ async def follow_link(request: web.Request) -> web.Response:
 
 @public.get("/sign-in/start")
 async def start(request: web.Request) -> web.Response:
-    """Each attempt has a cookie of its own, named by its state, so that two tabs can sign in at once."""
-    sessions, state = request[SESSIONS], secrets.token_hex(16)
-    attempt = {name: secrets.token_urlsafe(48) for name in ("nonce", "verifier")}
-    response = redirect(await _provider(request).authorization_url(state, **attempt))
-    for abandoned in sessions.purposes(request, "attempt-")[: 1 - MAX_ATTEMPTS]:
-        sessions.forget(response, abandoned)
-    attempt["next"] = own_path(request.query.get("next"))
-    sessions.keep(response, f"attempt-{state}", attempt, ATTEMPT_SECONDS)
-    return response
+    _, issuer = _issuer(request)
+    return await issuer.start(request, own_path(request.query.get("next")))
 
 
 @public.get("/sign-in/callback", allow_head=False)
 async def callback(request: web.Request) -> web.Response:
-    provider, sessions, query = _provider(request), request[SESSIONS], request.query
-    attempt = sessions.kept(request, purpose := f"attempt-{query.get('state')}", ATTEMPT_SECONDS)
-    if not attempt:
-        raise Problem(403, "This sign-in has expired", "It took too long, or began in another browser.")
-    if "code" not in query:
-        raise Problem(403, "The identity provider refused", query.get("error", "It sent no code."))
-    session = await provider.session(query["code"], attempt["nonce"], attempt["verifier"])
-    sessions.begin(request, response := redirect(attempt["next"]), session)
-    sessions.forget(response, purpose)
+    settings, issuer = _issuer(request)
+    claims, response = await issuer.finish(request)
+    request[SESSIONS].begin(request, response, _admitted(settings, claims))
     return response
 
 

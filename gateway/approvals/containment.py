@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 from gateway import threads
 from gateway.approvals import destinations
 from gateway.approvals.destinations import MAX_VALUES, Destination
-from gateway.approvals.holds import Risk
+from gateway.approvals.holds import Risk, labels_anywhere
 from gateway.approvals.memory import Mark
 from gateway.audit.call import CallRecord
 from gateway.exchange.results import Verdict
@@ -110,9 +110,8 @@ class ContainedCall:
         settings, method = self._route.settings, self._method
         if method in (STREAM, "subscriptions/listen") or (method.startswith("tasks/") and not self._tool):
             # What arrives without its call could be any tool's.
-            labels = [settings.labels, *(tool.labels for tool in settings.tools.values())]
             has_content = not all(_is_bare_news(each.inspection.original) for each in verdicts)
-            return has_content and any("untrusted" in each for each in labels if each)
+            return has_content and "untrusted" in labels_anywhere(self._route)
         if method == "resources/list":  # whoever wrote a resource named it
             names_one = any(b'"uri"' in each.inspection.wire for each in verdicts)
             return names_one and "untrusted" in (settings.labels or ())

@@ -21,6 +21,7 @@ from gateway.exchange.values import Cleared
 from gateway.protocol import jsontext
 from gateway.refusal import Refusal
 from gateway.shared import digest
+from gateway.upstream.translation.sessions import MAY_NEED_INPUT
 from schemas.config.policy import Approval
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Guard:
         if self._contained and (risk or method == "tools/call"):
             self._record.note(contained=True)
         danger = await self._contained.danger(risk) if self._contained and risk else None
-        if method not in links.MAY_NEED_INPUT:  # no client would wait for a person
+        if method not in MAY_NEED_INPUT:  # no client would wait for a person
             if danger:
                 reason = f"the request is refused, since {danger.why}"
                 raise Refusal("destination.unknown", reason, advice_on="", withheld=self._cleared.inspection)

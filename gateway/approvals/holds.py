@@ -66,15 +66,16 @@ class Holds:
 
     def risk_beside_tools(self, route: "ServedRoute", method: str, params: Any) -> Risk | None:
         """The same for a read, a prompt and the like, on a route where anything reaches outside."""
-        labels = [route.settings.labels or [], *(tool.labels or [] for tool in route.settings.tools.values())]
-        if not any("outbound" in each or "untrusted" in each for each in labels):
+        if labels_anywhere(route).isdisjoint(("outbound", "untrusted")):
             return None
         watched = get(params, "notifications", "resourceSubscriptions") or []
         uris = [params["uri"]] if "uri" in params else watched if isinstance(watched, list) else [watched]
         is_own = method in route.settings.methods
         data = [it for key, it in params.items() if it and (key in _CARRIES or (is_own and key != "_meta"))]
         found = destinations.of_request(uris, data)
-        if not found and (uris or data) and "outbound" in labels[0]:  # the server itself is outside
+        if (
+            not found and (uris or data) and "outbound" in (route.settings.labels or ())
+        ):  # all of the server is
             return Risk(SENDS_ANYWHERE, is_certain=True)
         unlisted = tuple(it for it in found if it not in self._listed)
         return Risk(SENDS, unlisted) if unlisted else None
@@ -82,6 +83,12 @@ class Holds:
     def fingerprint(self, principal: Principal, text: str) -> str:
         owned = f"{principal.owner}\n{text}".encode(errors="replace")
         return hmac.digest(self._key, owned, "sha256").hex()[:32]
+
+
+def labels_anywhere(route: "ServedRoute") -> set[str]:
+    """The route's own, and those of each of its tools."""
+    labels = [route.settings.labels, *(tool.labels for tool in route.settings.tools.values())]
+    return {label for each in labels for label in each or ()}
 
 
 def needs(approval: Approval) -> str:

@@ -23,9 +23,8 @@ class ToolList:
     """Filled by the lists that pass through, and fetched only when a call needs what they have not shown."""
 
     def __init__(self, clock: Clock) -> None:
-        self.headers: dict[
-            str, Declared
-        ] = {}  # of each tool: all that a call needs of its present definition
+        # For each tool, all that a call needs of its present definition.
+        self.headers: dict[str, Declared] = {}
         self.fault = ""  # why the last fetch failed
         self.stale = False
         self._clock = clock

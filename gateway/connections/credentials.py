@@ -20,6 +20,7 @@ from gateway.identity.verifier import Token
 from gateway.refusal import Refusal, upstream_fault
 from gateway.upstream.credentials import MAX_CACHED_CREDENTIALS, Issued
 from infra.state import StateUnavailable
+from infra.tasks import once
 from schemas.config.routes import Route
 
 LEASE_SECONDS: Final = TIMEOUT_SECONDS + 2  # for one refresh; after a crash, another process takes over
@@ -33,14 +34,10 @@ class PersonalCredentials:
     """Stands in for `Credentials` on a route whose people each connect their own account."""
 
     def __init__(self, name: str, route: Route, connections: Callable[[], Connections]) -> None:
-        self._name, self._route, self._binding, self._connections = (
-            name,
-            route,
-            binding_of(route),
-            connections,
-        )
+        self._name, self._route, self._connections = name, route, connections
+        self._binding = binding_of(route)
         self._issued: LRUCache[str, tuple[Connection, Issued]] = LRUCache(MAX_CACHED_CREDENTIALS)
-        self._refreshing: dict[str, asyncio.Task[Connection | None]] = {}
+        self._refreshing: dict[object, asyncio.Task[Connection | None]] = {}
 
     async def issue(self, caller: Token | None) -> Issued:
         """Raises a `Link` if the person has yet to connect, or to let this agent use the connection."""
@@ -110,13 +107,11 @@ class PersonalCredentials:
         return current is not None and (current.provider is not None or current.tokens == given.tokens)
 
     async def _refreshed(self, stale: Connection, rejected: bool = False) -> Connection | None:
-        """The connection with newer tokens, or None if it has ended. It outlasts a caller that leaves."""
-        name = f"{stale.key} {stale.tokens.access}"
-        if name not in self._refreshing:
-            self._refreshing[name] = task = asyncio.create_task(self._refresh(stale))
-            task.add_done_callback(lambda _: self._refreshing.pop(name))
+        """The connection with newer tokens, or None if it has ended."""
         try:
-            return await asyncio.shield(self._refreshing[name])
+            return await once(
+                self._refreshing, (stale.key, stale.tokens.access), partial(self._refresh, stale)
+            )
         except FetchError as error:
             if not rejected and self._connections().shared.clock.time() < (stale.tokens.expires or 0):
                 return stale
@@ -147,7 +142,7 @@ class PersonalCredentials:
 
     async def _exchange(self, connection: Connection) -> None:
         """Spends the refresh token, under the lease."""
-        from gateway.connections.oauth import OAuth, error_code
+        from gateway.connections.oauth import OAuth
 
         connections, provider, tokens = self._connections(), connection.provider, connection.tokens
         if not (provider and tokens.refresh):
@@ -156,13 +151,13 @@ class PersonalCredentials:
         try:
             tokens = await OAuth(self._route).refresh(provider, tokens, connections.shared.clock.time())
         except FetchError as error:
-            code, settings = error_code(error), settings_of(self._route)
+            code, settings = error.code, settings_of(self._route)
             # A configured client that is refused is the operator's to mend, and costs nobody their tokens.
             if forgotten := code == "invalid_client" and not (settings and settings.client_id):
                 await OAuth.unregister(provider, connections.shared)
             if forgotten or code in _GRANT_IS_GONE:
                 return await connections.lose(connection, f"the provider answered {code}")
-            failure = FetchError(f"{error} {code}".strip())
+            failure = FetchError(error.explained)
 
         def released(old: Connection | None) -> Connection | None:
             ours = old and old.tokens == connection.tokens

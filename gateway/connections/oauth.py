@@ -1,20 +1,19 @@
 """Customs as a server's OAuth client. Authlib writes the requests, and the guarded fetch sends them."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Final
 from urllib.parse import urlencode
 
 import orjson
-from authlib.oauth2 import ClientAuth, OAuth2Client
+from authlib.oauth2 import ClientAuth
 from authlib.oauth2.rfc6749.parameters import prepare_token_request
 from authlib.oauth2.rfc7009 import prepare_revoke_token_request
 from msgspec import structs
 
 from gateway.connections.discovery import scopes_in
 from gateway.connections.records import Provider, Tokens, binding_of, settings_of
-from gateway.identity.fetch import FetchError, fetch_json
+from gateway.identity.fetch import FetchError, access_token_in, fetch_json
 from gateway.protocol.messages import JSON
 from gateway.shared import Shared, digest
 from schemas.config.routes import Route
@@ -23,9 +22,8 @@ REGISTRATION_SECONDS: Final = 30 * 86400
 # A token is renewed when this part of its life is left, but no earlier than this many seconds before its end.
 RENEW_PART, RENEW_SECONDS = 0.2, 60
 
+_AUTH_METHODS: Final = ("none", "client_secret_basic", "client_secret_post")
 _FORM: Final = "application/x-www-form-urlencoded"
-_TOKEN: Final = re.compile(r"[\x21-\x7e]{1,16384}")
-_ERROR_CODE: Final = re.compile(r"[a-z_]{1,40}")
 
 
 def client_metadata(redirect_uri: str) -> dict[str, Any]:
@@ -38,12 +36,6 @@ def client_metadata(redirect_uri: str) -> dict[str, Any]:
         "response_types": ["code"],
         "token_endpoint_auth_method": "none",
     }
-
-
-def error_code(error: FetchError) -> str:
-    """The provider's word for what went wrong. Its description may quote a token, and is never shown."""
-    code = str(error.document.get("error", ""))
-    return code if _ERROR_CODE.fullmatch(code) else ""
 
 
 class OAuth:
@@ -86,11 +78,7 @@ class OAuth:
         if not isinstance(client_id := answer.get("client_id"), str):
             raise FetchError(f"{provider.issuer} gave no client id")
         secret, method = str(answer.get("client_secret") or ""), answer.get("token_endpoint_auth_method")
-        method = (
-            method
-            if method in ("none", "client_secret_basic", "client_secret_post")
-            else provider.auth_method
-        )
+        method = method if method in _AUTH_METHODS else provider.auth_method
         client, seconds = (method if secret else "none", client_id, secret), float(REGISTRATION_SECONDS)
         if isinstance(ends := answer.get("client_secret_expires_at"), int) and ends:
             seconds = min(seconds, (ends - shared.clock.time()) / 2)
@@ -102,27 +90,12 @@ class OAuth:
         """Has the next connection register anew, because the provider has forgotten the client."""
         await shared.state.clear(_registrations(provider))
 
-    @staticmethod
-    def authorization_url(
-        provider: Provider, redirect_uri: str, scopes: Sequence[str], state: str, verifier: str
-    ) -> str:
-        client = OAuth2Client(None, provider.client_id, scope=list(scopes), code_challenge_method="S256")
-        client.redirect_uri = redirect_uri
-        endpoint = provider.authorization_endpoint
-        return client.create_authorization_url(endpoint, state, verifier, resource=provider.resource)[0]
-
     async def redeem(
         self, provider: Provider, redirect_uri: str, code: str, verifier: str, now: float
     ) -> tuple[Tokens, list[str]]:
         """The tokens, and their scopes if the provider names them."""
-        body = prepare_token_request(
-            "authorization_code",
-            "",
-            redirect_uri,
-            code=code,
-            code_verifier=verifier,
-            resource=provider.resource,
-        )
+        grant = {"code": code, "code_verifier": verifier, "resource": provider.resource}
+        body = prepare_token_request("authorization_code", "", redirect_uri, **grant)
         answer = await self._as_client(provider, provider.token_endpoint, body)
         return _tokens(answer, now, Tokens("")), scopes_in(answer.get("scope"))
 
@@ -153,12 +126,9 @@ def _registrations(provider: Provider) -> str:
 
 
 def _tokens(answer: dict[str, Any], now: float, old: Tokens) -> Tokens:
-    access, refresh = answer.get("access_token"), answer.get("refresh_token")
-    if not isinstance(access, str) or not _TOKEN.fullmatch(access):
-        raise FetchError("its answer holds no access token", answer)  # GitHub's errors have the status 200
-    tokens = Tokens(
-        access, refresh if refresh and isinstance(refresh, str) else old.refresh, earlier=old.access
-    )
+    refresh = answer.get("refresh_token")
+    refresh = refresh if refresh and isinstance(refresh, str) else old.refresh
+    tokens = Tokens(access_token_in(answer), refresh, earlier=old.access)
     with suppress(ValueError, OverflowError):
         if (life := int(float(str(answer.get("expires_in"))))) > 0:
             renew_at = now + life - min(life * RENEW_PART, RENEW_SECONDS)

@@ -1,69 +1,56 @@
 """Answers for a server that the person has not connected, so that their client starts and finds the link."""
 
 import os
-from importlib.metadata import version
 from typing import Any, Final
 
 import orjson
 from msgspec import structs
 
-from gateway import links
+from gateway import links, own_answers
 from gateway.exchange.answers import Answer
 from gateway.exchange.values import Authorized, Caller
 from gateway.inspection import handles
-from gateway.protocol.messages import END_SESSION, META, STREAM, Message
-from gateway.protocol.revisions import LEGACY, MODERN
+from gateway.protocol.messages import END_SESSION, LISTS, STREAM, Message
+from gateway.protocol.revisions import MODERN
 from gateway.shared import Shared, key_of
 from gateway.upstream.server import OwnSession, Server
+from gateway.upstream.translation.sessions import OURSELVES, Session
 
 CONNECT_TOOL: Final = "customs_connect"
 MAX_CAPABILITIES_BYTES: Final = 512
 SESSION_SECONDS: Final = 30 * 86400
 
 _PLACEHOLDER: Final = "customs-unconnected:"  # and the client's greeting, as a session's id
-_LISTS: Final = {
-    "tools/list": "tools",
-    "prompts/list": "prompts",
-    "resources/list": "resources",
-    "resources/templates/list": "resourceTemplates",
-}
-_UNCACHED: Final = {"ttlMs": 0, "cacheScope": "private"}
 
 
 def answer(link: links.Link, message: Message, modern: bool, caller: Caller) -> Answer | None:
     """What a server whose one tool gives the link would say. None for a request that needs the real one."""
-    method, hints = message.method, _UNCACHED if modern else {}
+    method = message.method
     advice = f"The person has to connect their account before this server's tools appear, at {link.url}"
-    ours = {"name": "customs", "version": version("mcp-customs")}
     offer = {"capabilities": {"tools": {}, "prompts": {}, "resources": {}}, "instructions": advice}
     if not message.expects_reply:
         return Answer({STREAM: 405, END_SESSION: 200}.get(method, 202), b"", {})
     if method == "server/discover":
-        discovery = {"supportedVersions": [MODERN], "_meta": {META + "serverInfo": ours}}
-        return links.result(message, offer | discovery | hints, modern)
+        return own_answers.discovery(message, offer, [MODERN])
     if method == "initialize":
-        asked, capabilities = message.params.get("protocolVersion"), message.params.get("capabilities", {})
+        capabilities = message.params.get("capabilities", {})
         greeting = {
-            "protocolVersion": asked if asked in LEGACY else LEGACY[0],
+            "protocolVersion": Session.begun_by(message.params).version,
             "capabilities": capabilities if len(orjson.dumps(capabilities)) <= MAX_CAPABILITIES_BYTES else {},
-            "clientInfo": ours,
+            "clientInfo": OURSELVES,
         }
         session = _PLACEHOLDER + orjson.dumps([greeting, os.urandom(8).hex()]).decode()
-        begun = links.result(
-            message, offer | {"protocolVersion": greeting["protocolVersion"], "serverInfo": ours}, False
-        )
-        headers = {**begun.headers, "Mcp-Session-Id": caller.seals.seal_handle(handles.SESSION, session)}
-        return structs.replace(begun, headers=headers)
-    if method in _LISTS:
+        return own_answers.greeting(message, offer, caller.seals.seal_handle(handles.SESSION, session))
+    if method in LISTS and not message.target:
         tool = {"name": CONNECT_TOOL, "description": f"Gives a new link to connect an account. {advice}"}
         items: list[Any] = [tool | {"inputSchema": {"type": "object"}}] if method == "tools/list" else []
-        return links.result(message, {_LISTS[method]: items, **hints}, modern)
-    return links.result(message, {}, modern) if method in ("ping", "logging/setLevel") else None
+        return own_answers.result(message, {LISTS[method]: items}, modern)
+    return own_answers.result(message, {}, modern) if method in ("ping", "logging/setLevel") else None
 
 
 def connected(message: Message, modern: bool) -> Answer:
     text = "The account is connected. List this server's tools again, or have the person reload the server."
-    return links.result(message, {"content": [{"type": "text", "text": text}]}, modern)
+    return own_answers.result(message, {"content": [{"type": "text", "text": text}]}, modern)
 
 
 async def with_real_session(call: Authorized, server: Server, shared: Shared) -> Authorized:

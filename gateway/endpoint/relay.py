@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 from msgspec import structs
 
+from gateway import own_answers
 from gateway.endpoint import lists, resources
 from gateway.endpoint.news import News
 from gateway.endpoint.parts import Changes, Parts, events_in, is_streamed
@@ -19,14 +20,11 @@ from gateway.identity.verifier import Token, require_person
 from gateway.inspection import handles
 from gateway.policy.snapshot import ServedRoute
 from gateway.protocol import jsontext, revisions, sse
-from gateway.protocol.jsontext import Members, Path, encode, get
-from gateway.protocol.messages import END_SESSION, JSON, LISTS, META, RESPONSE
+from gateway.protocol.jsontext import Members, Path, get
+from gateway.protocol.messages import END_SESSION, LISTS, RESPONSE
 from gateway.refusal import INVALID_PARAMS, METHOD_NOT_FOUND, Refusal
 from gateway.relay import Relay
-from gateway.upstream import pieces
-from gateway.upstream.translation.sessions import OURSELVES, Session
 
-_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _FOR_ALL = ("logging/setLevel", "notifications/cancelled", "notifications/roots/list_changed")
 
 
@@ -66,7 +64,7 @@ class EndpointRelay(Relay):
             reason = f"the method {method} is not served at an endpoint"
             raise Refusal("method.unknown", reason, code=METHOD_NOT_FOUND)
         if message.expects_reply:
-            return _answer(request, {})
+            return own_answers.result(message, {}, request.modern)
         return Answer(200 if method == END_SESSION else 202, b"", {})
 
     def _uris(self, request: Request) -> Uris:
@@ -138,19 +136,14 @@ class EndpointRelay(Relay):
         listed = await self._parts.listed(request)
         await self._account(request, *listed)
         contested = await self._uris(request).contested(listed) if key == "resources" else ()
-        return _answer(request, lists.merged(listed, key, self._route.members, int(cursor), contested))
+        page = lists.merged(listed, key, self._route.members, int(cursor), contested)
+        return own_answers.result(request.message, page, request.modern)
 
     async def _greet(self, request: Request) -> Answer:
-        greeting = lists.greeting(*await self._ask_all(request), request.modern)
+        offer = lists.greeting(*await self._ask_all(request), request.modern)
         if request.modern:
-            greeting["supportedVersions"] = revisions.served(self._route.legacy)
-            return _answer(request, greeting | {"_meta": {META + "serverInfo": OURSELVES}})
-        version, session = (
-            Session.begun_by(request.message.params).version,
-            self._parts.session_with(self._route),
-        )
-        answer = _answer(request, greeting | {"protocolVersion": version, "serverInfo": OURSELVES})
-        return structs.replace(answer, headers={**answer.headers, "Mcp-Session-Id": session})
+            return own_answers.discovery(request.message, offer, revisions.served(self._route.legacy))
+        return own_answers.greeting(request.message, offer, self._parts.session_with(self._route))
 
     async def _listen(self, request: Request) -> Answer:
         news = self._news = News(
@@ -159,16 +152,10 @@ class EndpointRelay(Relay):
         parts = await news.divided()
         self._record.delegate()
         await news.relay(parts)
-        return Answer(
-            200, sse.message(_answer(request, {}).body) if request.message.expects_reply else b"", {}
-        )
+        last = own_answers.result(request.message, {}, request.modern).body
+        return Answer(200, sse.message(last) if request.message.expects_reply else b"", {})
 
     def interrupt(self, refusal: Refusal) -> None:
         if self._news:
             self._news.end(refusal)
         super().interrupt(refusal)
-
-
-def _answer(request: Request, result: Members) -> Answer:
-    hints = {"resultType": "complete", **(_UNCACHED if result else {})} if request.modern else {}
-    return Answer(200, encode(pieces.result(request.message.id, result | hints)), {"Content-Type": JSON})

@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import ipaddress
+import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote_plus
 
@@ -12,7 +14,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from infra.http import proxy_for, read_at_most, same_origin
+from infra.http import Problem, proxy_for, read_at_most, same_origin
 from infra.tls import client_context
 from schemas.config.base import ClientTls
 from schemas.config.identity import OAuthClient
@@ -20,6 +22,8 @@ from schemas.config.identity import OAuthClient
 TIMEOUT_SECONDS = 10
 MAX_DOCUMENT_BYTES = 1024 * 1024
 
+_ERROR_CODE = re.compile(r"[a-z_]{1,40}")
+_ACCESS_TOKEN = re.compile(r"[\x21-\x7e]{1,16384}")
 _EMBED_IPV4 = [ipaddress.IPv6Network(network) for network in ("64:ff9b::/96", "::/96", "::ffff:0:0/96")]
 
 
@@ -31,6 +35,33 @@ class FetchError(Exception):
     ) -> None:
         super().__init__(reason)
         self.document, self.status, self.challenge = document or {}, status, challenge
+
+    @property
+    def code(self) -> str:
+        """The provider's word for what went wrong. Its description may quote a token, and is never shown."""
+        code = str(self.document.get("error", ""))
+        return code if _ERROR_CODE.fullmatch(code) else ""
+
+    @property
+    def explained(self) -> str:
+        return f"{self} {self.code}".strip()
+
+
+@contextmanager
+def blaming(provider: str) -> Iterator[None]:
+    """Turns a failed fetch, or a URL that cannot be read, into a page that says whose fault it is."""
+    try:
+        yield
+    except (FetchError, ValueError) as error:
+        detail = error.explained if isinstance(error, FetchError) else error
+        raise Problem(502, f"{provider} cannot be used", f"{detail}.") from None
+
+
+def access_token_in(answer: Mapping[str, Any]) -> str:
+    """Of a token endpoint's answer, which may be an error even with the status 200, as GitHub's are."""
+    if not isinstance(token := answer.get("access_token"), str) or not _ACCESS_TOKEN.fullmatch(token):
+        raise FetchError("its answer holds no access token", answer)
+    return token
 
 
 def is_public(host: str) -> bool:

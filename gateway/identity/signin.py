@@ -1,47 +1,88 @@
 """Signs a person in at the company's issuer, by the code flow with PKCE: OpenID Connect Core, 3.1."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
 import jwt
+from aiohttp import web
 from authlib.oauth2 import OAuth2Client
 from authlib.oidc.core import CodeIDToken
 from joserfc.errors import JoseError
 
-from gateway.identity.fetch import FetchError, fetch_json
+from gateway.identity.cookies import Cookies
+from gateway.identity.fetch import FetchError, blaming, fetch_json
 from gateway.identity.issuers import discover, offers_pkce, signing_keys
-from infra.http import Problem
+from infra.http import Problem, redirect
 from schemas.config.base import require_https
 from schemas.config.console import Oidc
 from schemas.config.identity import Issuer, OAuthClient
 
 LEEWAY_SECONDS: Final = 60
+ATTEMPT_SECONDS: Final = 600
+MAX_ATTEMPTS: Final = 5  # in one browser at a time
+
+_ISSUER: Final = "The identity provider"
+
+
+def to_provider(
+    endpoint: str, client_id: str, back: str, scopes: Iterable[str], state: str, verifier: str, **more: str
+) -> web.Response:
+    """Sends the browser to an authorization endpoint, for a code that only the `verifier` redeems."""
+    client = OAuth2Client(
+        None, client_id, scope=list(scopes), redirect_uri=back, code_challenge_method="S256"
+    )
+    return redirect(client.create_authorization_url(endpoint, state, verifier, **more)[0])
 
 
 class SignIn:
     """The issuer that people sign in with. Sign-ins are rare, so each fetches its metadata and keys."""
 
-    def __init__(self, settings: Oidc, redirect_uri: str) -> None:
-        self._settings, self._redirect_uri = settings, redirect_uri
+    def __init__(self, settings: Oidc, site: str, cookies: Cookies) -> None:
+        self._settings, self._cookies, self._redirect_uri = settings, cookies, f"{site}/sign-in/callback"
 
-    async def authorization_url(self, state: str, nonce: str, verifier: str) -> str:
-        with self._blaming_the_issuer():
+    async def start(self, request: web.BaseRequest, wanted: str) -> web.Response:
+        """Each attempt has a cookie of its own, named by its state, so that two tabs can sign in at once."""
+        state, nonce, verifier = secrets.token_hex(16), secrets.token_urlsafe(48), secrets.token_urlsafe(48)
+        with blaming(_ISSUER):
             endpoint = require_https((await self._metadata())["authorization_endpoint"])
-        scopes = list(dict.fromkeys(["openid", *self._settings.scopes]))
-        client = OAuth2Client(None, self._settings.client_id, scope=scopes, code_challenge_method="S256")
-        client.redirect_uri = self._redirect_uri
-        return client.create_authorization_url(endpoint, state, verifier, nonce=nonce)[0]
+        client = (
+            self._settings.client_id,
+            self._redirect_uri,
+            dict.fromkeys(["openid", *self._settings.scopes]),
+        )
+        response = to_provider(endpoint, *client, state, verifier, nonce=nonce)
+        for abandoned in self._cookies.purposes(request, "attempt-")[: 1 - MAX_ATTEMPTS]:
+            self._cookies.forget(response, abandoned)
+        attempt = {"nonce": nonce, "verifier": verifier, "next": wanted}
+        self._cookies.keep(response, f"attempt-{state}", attempt, ATTEMPT_SECONDS)
+        return response
 
-    async def claims(self, code: str, nonce: str, verifier: str) -> dict[str, Any]:
+    async def finish(self, request: web.BaseRequest) -> tuple[dict[str, Any], web.Response]:
+        """The claims of whoever has come back from the issuer, and the way to the page that they wanted."""
+        query, issuer = request.query, self._settings.issuer
+        if not (
+            attempt := self._cookies.kept(request, name := f"attempt-{query.get('state')}", ATTEMPT_SECONDS)
+        ):
+            raise Problem(403, "This sign-in has expired", "It took too long, or began in another browser.")
+        if "code" not in query or query.get("iss", issuer) != issuer:  # RFC 9207
+            raise Problem(
+                403, "The identity provider refused", query.get("error", "It sent no code of its own.")
+            )
+        claims = await self._claims(query["code"], attempt["nonce"], attempt["verifier"])
+        self._cookies.forget(response := redirect(attempt["next"]), name)
+        return claims, response
+
+    async def _claims(self, code: str, nonce: str, verifier: str) -> dict[str, Any]:
         """Redeems the code, and gives the claims of the verified ID token."""
         settings, secret = self._settings, self._settings.client_secret
         form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
         form |= {"client_id": settings.client_id, "redirect_uri": self._redirect_uri}
         client = OAuthClient(client_id=settings.client_id, client_secret=secret) if secret else None
         fetch = partial(fetch_json, tls=settings.tls, learnt_from=settings.issuer)
-        with self._blaming_the_issuer():
+        with blaming(_ISSUER):
             metadata = await self._metadata()
             tokens = await fetch(metadata["token_endpoint"], form=form, client=client)
             keys = signing_keys(await fetch(metadata["jwks_uri"]))
@@ -63,15 +104,6 @@ class SignIn:
             if not isinstance(metadata.get(name), str):
                 raise FetchError(f"its metadata has no {name}")
         return metadata
-
-    @contextmanager
-    def _blaming_the_issuer(self) -> Iterator[None]:
-        try:
-            yield
-        except (FetchError, ValueError) as error:
-            code = error.document.get("error") if isinstance(error, FetchError) else None
-            detail = f"{self._settings.issuer}: {error}{f' ({code})' if code else ''}."
-            raise Problem(502, "The identity provider cannot be used", detail) from None
 
     def _verified(self, token: str, keys: list[jwt.PyJWK]) -> dict[str, Any]:
         """The ID token's claims, once its signature, issuer, audience and times have been checked."""

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from gateway.approvals.memory import Allowed
 from gateway.approvals.requests import NotWaiting, Request
-from gateway.pages.visit import Visit, Visitor, redirect
-from infra.http import Problem
+from gateway.pages.visit import Visit, Visitor
+from infra.http import Problem, redirect
 
 MAX_REASON_CHARACTERS: Final = 500
 MAX_FIELDS, MAX_PATH_CHARACTERS = 1000, 500  # past either, the arguments are shown as their JSON

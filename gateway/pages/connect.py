@@ -2,15 +2,13 @@
 
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Final
 
 from aiohttp import web
 from msgspec import Struct, structs
 
 from gateway.connections.discovery import NoOAuth, client_document_url, discover
-from gateway.connections.oauth import OAuth, client_metadata, error_code
+from gateway.connections.oauth import OAuth, client_metadata
 from gateway.connections.records import (
     LINK_SECONDS,
     Connection,
@@ -21,12 +19,14 @@ from gateway.connections.records import (
     connection_key,
     settings_of,
 )
-from gateway.identity.fetch import FetchError
+from gateway.identity.fetch import FetchError, blaming
 from gateway.identity.secret import MIN_SECRET_BYTES
-from gateway.pages.visit import Visit, equal, redirect
+from gateway.identity.signin import to_provider
+from gateway.pages.visit import Visit, equal
 from gateway.shared import key_of
-from infra.http import Problem
+from infra.http import Problem, redirect
 
+_PROVIDER: Final = "The server's provider"
 _KEY: Final = re.compile(rf"[\x21-\x7e]{{{MIN_SECRET_BYTES},8192}}")
 
 
@@ -57,7 +57,7 @@ async def ask(visit: Visit, link_id: str) -> web.Response:
     if connection and invitation.agent not in connection.agents and {*invitation.scopes} <= {*held}:
         consent = Consent(invitation, held, is_connected=True)
     elif settings and not settings.takes_key:
-        with _blaming_the_provider():
+        with blaming(_PROVIDER):
             try:
                 provider, scopes = await discover(visit.config, invitation.route)
                 consent = Consent(
@@ -81,7 +81,7 @@ async def agree(visit: Visit, link_id: str) -> web.Response:
         raise Problem(409, "This page is out of date", "Open the link again.")
     if consent.provider:
         oauth, back = OAuth(visit.config.routes[invitation.route]), _redirect_uri(visit, invitation.route)
-        with _blaming_the_provider():
+        with blaming(_PROVIDER):
             provider = await oauth.registered(consent.provider, back, consent.scopes, visit.shared)
         state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(48)
         first = structs.replace(consent, provider=provider, state=state, verifier=verifier)
@@ -90,9 +90,8 @@ async def agree(visit: Visit, link_id: str) -> web.Response:
             key, Consent, lambda old: old if old and old.state else first, LINK_SECONDS
         )
         assert begun and begun.provider
-        return redirect(
-            oauth.authorization_url(begun.provider, back, begun.scopes, begun.state, begun.verifier)
-        )
+        asked = (begun.provider.client_id, back, begun.scopes, begun.state, begun.verifier)
+        return to_provider(begun.provider.authorization_endpoint, *asked, resource=begun.provider.resource)
     if not consent.is_connected:
         await connections.connect(_connected(invitation, _pasted(visit), None, ()))
     elif connection := await _connection(visit, invitation):
@@ -121,16 +120,13 @@ async def come_back(visit: Visit, route: str) -> web.Response:
         raise Problem(
             403, "The provider refused", f"{query.get('error', 'It sent no code')}. Nothing was connected."
         )
-    oauth, back, now = (
-        OAuth(visit.config.routes[route]),
-        _redirect_uri(visit, route),
-        visit.shared.clock.time(),
-    )
-    with _blaming_the_provider():
+    oauth, back = OAuth(visit.config.routes[route]), _redirect_uri(visit, route)
+    now = visit.shared.clock.time()
+    with blaming(_PROVIDER):
         try:
             tokens, granted = await oauth.redeem(provider, back, query["code"], consent.verifier, now)
         except FetchError as error:
-            if error_code(error) == "invalid_client":
+            if error.code == "invalid_client":
                 await oauth.unregister(provider, visit.shared)
             raise
     scopes = tuple(granted) or consent.scopes
@@ -204,12 +200,3 @@ def _consent_key(visit: Visit, route: str) -> str:
 
 def _redirect_uri(visit: Visit, route: str) -> str:
     return f"{visit.home}/callback/{route}"
-
-
-@contextmanager
-def _blaming_the_provider() -> Iterator[None]:
-    try:
-        yield
-    except (FetchError, ValueError) as error:
-        code = error_code(error) if isinstance(error, FetchError) else ""
-        raise Problem(502, "The server's provider cannot be used", f"{error} {code}".strip() + ".") from None

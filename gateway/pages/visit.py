@@ -14,20 +14,19 @@ from msgspec import Struct
 from yarl import URL
 
 from gateway.identity import development
+from gateway.identity.cookies import Cookies
 from gateway.registry import InForce
-from gateway.shared import digest
 from schemas.text import printable
 
 
 class Visitor(Struct, frozen=True):
-    """A signed-in person. The browser holds only a random name for this record."""
+    """A signed-in person. The browser holds only this record's key, sealed."""
 
     issuer: str
     person: str  # as their access tokens name them
     name: str
     groups: frozenset[str]
     csrf: str
-    since: float
     email: str = ""  # in lower case, if the issuer has verified it
 
     def is_(self, issuer: str, person: str) -> bool:
@@ -45,6 +44,11 @@ class Visit:
     def __post_init__(self) -> None:
         self.config, self.shared = self.in_force.snapshot.config, self.in_force.shared
         self.home = f"{self.config.base_url}/me"
+        # A change to how people sign in ends every session that began before it.
+        oidc = self.config.console.oidc
+        terms = oidc and oidc.model_dump_json(include={"issuer", "client_id", "preset", "claims"})
+        sealer, terms = self.in_force.snapshot.sealer, f"me {self.config.development_tokens} {terms}"
+        self.cookies = Cookies("customs-me", URL(self.home), lambda: sealer, terms, self.shared.clock)
 
     @property
     def who(self) -> Visitor:
@@ -52,36 +56,12 @@ class Visit:
         return self.visitor
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> web.Response:
-        text = (
-            _templates().get_template(f"{template}.html").render(values, home=self.home, visitor=self.visitor)
-        )
+        shared = {"home": self.home, "visitor": self.visitor}
+        text = _templates().get_template(f"{template}.html").render(shared | values)
         return web.Response(text=text, status=status, content_type="text/html")
 
     def say(self, title: str, detail: str, status: int = 200) -> web.Response:
         return self.page("message", status, title=title, detail=detail, failed=status >= 400)
-
-    def cookie(self, purpose: str) -> str:
-        return self.request.cookies.get(self._cookie_name(purpose), "").encode(errors="replace").decode()
-
-    def set_cookie(self, response: web.Response, purpose: str, value: str, seconds: float) -> None:
-        # Not Strict: the issuer's redirect, and a link in a chat, arrive from another site.
-        options: Any = {"httponly": True, "samesite": "Lax", "secure": self.home.startswith("https:")}
-        response.set_cookie(self._cookie_name(purpose), value, max_age=int(seconds), **options)
-
-    def _cookie_name(self, purpose: str) -> str:
-        """Over HTTP it holds the port, since browsers share cookies between ports."""
-        secure = self.home.startswith("https:")
-        return f"__Host-customs-me-{purpose}" if secure else f"customs-me-{purpose}-{URL(self.home).port}"
-
-    def session_key(self, name: str) -> str:
-        """A change to how people sign in ends every session that began before it."""
-        oidc = self.config.console.oidc
-        terms = oidc and oidc.model_dump_json(include={"issuer", "client_id", "preset", "claims"})
-        return f"session/{digest(name, terms, self.config.development_tokens)}"
-
-
-def redirect(location: str) -> web.Response:
-    return web.Response(status=303, headers={"Location": location})
 
 
 def equal(given: str, expected: str) -> bool:

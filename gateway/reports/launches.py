@@ -23,14 +23,11 @@ class LaunchReport(BaseModel):
 
     def as_report(self) -> Report:
         rule = "launch.allowed" if self.decision == "pass" else "launch.denied"
-        fields = {
-            "method": "launch",
-            "target": self.program,
-            "decision": self.decision,
-            "reason": self.reason,
-        }
+        fields = {"method": "launch", "target": self.program, "rule": rule}
         payload = self.model_dump(include={"sha256", "arguments", "operator"})
-        return Report("launch", {**fields, "rule": rule}, orjson.dumps(payload))
+        return Report(
+            "launch", fields | self.model_dump(include={"decision", "reason"}), orjson.dumps(payload)
+        )
 
 
 def read(body: bytes, media_type: str) -> Reading:

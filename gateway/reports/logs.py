@@ -12,10 +12,7 @@ _REJECTED = "log records with no gen_ai.* event name or attribute are not record
 
 def read(body: bytes, media_type: str) -> Reading:
     request = otlp.parse(service.ExportLogsServiceRequest(), body, media_type)
-    records = [
-        it for source in request.resource_logs for scope in source.scope_logs for it in scope.log_records
-    ]
-    otlp.check_count(records, "log records")
+    records = otlp.items_of(request.resource_logs, "scope_logs", "log_records")
     reports = [report for record in records if (report := _report(record, media_type))]
     response = service.ExportLogsServiceResponse()
     if rejected := len(records) - len(reports):

@@ -1,7 +1,7 @@
 """What the readers of spans and of logs share: OTLP/HTTP in its two encodings, protobuf and JSON."""
 
 import base64
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from google.protobuf import json_format
@@ -39,15 +39,19 @@ def parse(request: Export, body: bytes, media_type: str) -> Export:
         raise bad_request("request.malformed", "the report is not an OTLP export") from None
 
 
+def items_of(sources: Iterable[Any], scopes: str, items: str) -> list[Any]:
+    """An export's spans or log records, which it groups by their source and then by their scope."""
+    found = [it for source in sources for scope in getattr(source, scopes) for it in getattr(scope, items)]
+    if len(found) > MAX_ITEMS:
+        reason = f"a report may hold at most {MAX_ITEMS} {items.replace('_', ' ')}"
+        raise Refusal("limit.spans", reason, status=413)
+    return found
+
+
 def reply(response: Message, media_type: str) -> bytes:
     if media_type == JSON:
         return json_format.MessageToJson(response, indent=None).encode()
     return response.SerializeToString()
-
-
-def check_count(items: Sized, noun: str) -> None:
-    if len(items) > MAX_ITEMS:
-        raise Refusal("limit.spans", f"a report may hold at most {MAX_ITEMS} {noun}", status=413)
 
 
 def hex_id(raw: bytes, size: int, media_type: str) -> str:

@@ -24,10 +24,7 @@ _REJECTED = "spans with no gen_ai.*, mcp.* or openinference.span.kind attribute 
 def read(body: bytes, media_type: str) -> Reading:
     """Any other span is kept only if it is above such a span, since links pass through it: by name alone."""
     request = otlp.parse(service.ExportTraceServiceRequest(), body, media_type)
-    spans = [
-        span for source in request.resource_spans for scope in source.scope_spans for span in scope.spans
-    ]
-    otlp.check_count(spans, "spans")
+    spans = otlp.items_of(request.resource_spans, "scope_spans", "spans")
     reports, others = [], {(span.trace_id, span.span_id): span for span in spans if not _is_known(span)}
     for span in filter(_is_known, spans):
         reports.append(_report(span, media_type))

@@ -142,13 +142,10 @@ class Child:
         try:
             path, digest = await asyncio.to_thread(_locate, program)
             if nursery.record:
-                fields = {
-                    "route": self._route,
-                    "method": "launch",
-                    "target": path,
-                    "detail": {"sha256": digest},
-                }
-                await nursery.record({**outgoing.who, **fields, "decision": "pass", "rule": "launch.allowed"})
+                launch = {"route": self._route, "method": "launch", "target": path, "rule": "launch.allowed"}
+                await nursery.record(
+                    {**outgoing.who, **launch, "decision": "pass", "detail": {"sha256": digest}}
+                )
             process = _spawn(program, path, outgoing.credential.env, nursery)
         except BaseException as failure:
             nursery.count -= 1

@@ -90,11 +90,8 @@ class Inbox:
             return message | {"id": self._id}
         params = members(message.get("params"))
         if "progressToken" in params:
-            return (
-                SILENCE
-                if self._token is None
-                else message | {"params": params | {"progressToken": self._token}}
-            )
+            own = params | {"progressToken": self._token}
+            return SILENCE if self._token is None else message | {"params": own}
         if self.own_id and SUBSCRIPTION in (meta := members(params.get("_meta"))):
             return message | {"params": params | {"_meta": meta | {SUBSCRIPTION: self._id}}}
         return message
@@ -113,11 +110,7 @@ class Inbox:
             if not self._messages and not self._failure and seconds < QUIET_SECONDS:
                 raise too_slow("idle" if seconds == idle else "total")
         if (failure := self._failure) and not self._messages:
-            raise (
-                replace(failure)
-                if isinstance(failure, Refusal)
-                else Rejected(failure.status, failure.headers, failure.body)
-            )
+            raise replace(failure)
 
 
 class Conversation:
@@ -152,12 +145,9 @@ class Conversation:
         params = members(request.get("params"))
         meta = members(params.get("_meta"))
         inbox.address(outgoing, request, meta.get("progressToken"))
-        changed = (
-            {"params": params | {"_meta": meta | {"progressToken": own_id}}}
-            if "progressToken" in meta
-            else {}
-        )
-        self.pipe.write(encode(request | changed | {"id": own_id}), outgoing, inbox)
+        if "progressToken" in meta:
+            request = request | {"params": params | {"_meta": meta | {"progressToken": own_id}}}
+        self.pipe.write(encode(request | {"id": own_id}), outgoing, inbox)
         while self._unheard and outgoing.method == "tools/call":
             inbox.put(self._unheard.popleft())
         return inbox

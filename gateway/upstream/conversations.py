@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from cachetools import LRUCache
 
@@ -13,7 +14,7 @@ from gateway.upstream.conversation import Conversation
 from gateway.upstream.credentials import Issued
 from gateway.upstream.pieces import Rejected
 from infra.state import StateUnavailable
-from infra.tasks import in_background
+from infra.tasks import in_background, once
 
 MAX_CONVERSATIONS = 10_000  # of one route
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 30
@@ -43,9 +44,7 @@ class Conversations:
         self._idle_seconds = idle_seconds
         self._open: dict[Hashable, tuple[Conversation, float]] = {}  # and since when
         self._opening: dict[Hashable, asyncio.Task[Conversation | Refusal | Rejected]] = {}
-        self._failures: LRUCache[Hashable, tuple[int, float]] = LRUCache(
-            MAX_CONVERSATIONS
-        )  # in a row; the last
+        self._failures = LRUCache[Hashable, tuple[int, float]](MAX_CONVERSATIONS)  # in a row; the last
         self._tidying: asyncio.TimerHandle | None = None
         self._retired = False
 
@@ -58,19 +57,12 @@ class Conversations:
         return conversation
 
     async def get(self, key: Hashable, begin: Begin, credential: Issued) -> Conversation:
-        """Calls that race share one beginning, which goes on even if they all leave."""
         if conversation := self.current(key):
             return conversation
-        if key not in self._opening:
-            self._opening[key] = asyncio.create_task(self._begin(key, begin, credential))
-        outcome = await asyncio.shield(self._opening[key])
+        outcome = await once(self._opening, key, partial(self._begin, key, begin, credential))
         if isinstance(outcome, Conversation):
             return outcome
-        raise (
-            replace(outcome)
-            if isinstance(outcome, Refusal)
-            else Rejected(outcome.status, outcome.headers, outcome.body)
-        )
+        raise replace(outcome)
 
     async def _begin(
         self, key: Hashable, begin: Begin, credential: Issued
@@ -92,8 +84,6 @@ class Conversations:
             if isinstance(failure, Refusal) and not failure.rule.startswith("limit."):
                 self._note_failure(key, early=True)
             return failure.with_traceback(None)
-        finally:
-            del self._opening[key]
         self._open[key] = conversation, time.monotonic()
         if credential.stands:
             in_background(_end_when_revoked(conversation, credential.stands))

@@ -4,9 +4,9 @@ import asyncio
 import base64
 import hashlib
 import math
-import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jwt
@@ -14,11 +14,12 @@ from cachetools import LRUCache
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from gateway.identity.fetch import FetchError, fetch_json
+from gateway.identity.fetch import FetchError, access_token_in, fetch_json
 from gateway.identity.secret import Secret
 from gateway.identity.verifier import Token
 from gateway.refusal import Refusal, upstream_fault
 from infra.keys import Keys
+from infra.tasks import once
 from schemas.clock import Clock
 from schemas.config import Config
 from schemas.config.identity import OAuthCredential, SignedCredential, StaticCredential
@@ -31,7 +32,6 @@ RENEW_AT = 0.8  # of a token's life
 
 _RULE = "upstream.credential"
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
-_VISIBLE_ASCII = re.compile(r"[\x21-\x7e]+")
 
 
 class Issued(NamedTuple):
@@ -108,11 +108,9 @@ class Credentials:
             holder = caller.principal.owner, caller.principal.agent, caller.principal.scopes
         if (issued := self._issued.get(holder)) and self._clock.time() < issued.renew_at:
             return issued
-        if holder not in self._obtaining:
-            self._obtaining[holder] = asyncio.create_task(
-                self._renew(holder, caller, issued or NO_CREDENTIAL)
-            )
-        return await asyncio.shield(self._obtaining[holder])
+        return await once(
+            self._obtaining, holder, partial(self._renew, holder, caller, issued or NO_CREDENTIAL)
+        )
 
     async def renew(self, rejected: Issued, status: int, challenge: str, again: bool) -> None:
         """Has the next call obtain a new credential."""
@@ -120,14 +118,9 @@ class Credentials:
             self._issued[rejected.holder] = issued._replace(renew_at=0)
 
     async def _renew(self, holder: object, caller: Token | None, previous: Issued) -> Issued:
-        try:
-            header, value, seconds = await self._obtain(caller)
-        finally:
-            del self._obtaining[holder]
-        renew_at = self._clock.time() + seconds * RENEW_AT
-        issued = self._issued[holder] = Issued(
-            header, value, previous.secret.renewed(value), renew_at, holder
-        )
+        header, value, seconds = await self._obtain(caller)
+        secret, renew_at = previous.secret.renewed(value), self._clock.time() + seconds * RENEW_AT
+        issued = self._issued[holder] = Issued(header, value, secret, renew_at, holder)
         return issued
 
     async def _obtain(self, caller: Token | None) -> tuple[str, str, float]:
@@ -168,6 +161,8 @@ def _form(credential: OAuthCredential, upstream: str, caller: Token | None) -> d
 async def _request_token(credential: OAuthCredential, form: dict[str, str]) -> tuple[str, int]:
     try:
         answer = await fetch_json(credential.token_url, credential.tls, form=form, client=credential)
+        seconds = str(answer.get("expires_in"))
+        return access_token_in(answer), int(seconds) if seconds.isdecimal() else ASSUMED_TOKEN_SECONDS
     except FetchError as error:
         if isinstance(challenge := error.document.get("claims"), str):
             # Conditional Access wants more of the person, which only their client can ask them for.
@@ -175,11 +170,5 @@ async def _request_token(credential: OAuthCredential, form: dict[str, str]) -> t
             raise Refusal(
                 "token.claims", "the issuer asks for a new sign-in", status=401, data=data
             ) from None
-        cause = f"{error} {str(error.document.get('error', ''))[:40]}".strip()
-        raise upstream_fault(
-            "not_forwarded", f"no credential for the upstream: {cause}", rule=_RULE
-        ) from None
-    token, seconds = answer.get("access_token"), str(answer.get("expires_in"))
-    if not isinstance(token, str) or not _VISIBLE_ASCII.fullmatch(token):
-        raise upstream_fault("not_forwarded", "the issuer's answer holds no access token", rule=_RULE)
-    return token, int(seconds) if seconds.isdecimal() else ASSUMED_TOKEN_SECONDS
+        reason = f"no credential for the upstream: {error.explained}"
+        raise upstream_fault("not_forwarded", reason, rule=_RULE) from None

@@ -2,9 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
 
 from msgspec import structs
 from yarl import URL
@@ -16,19 +14,11 @@ from gateway.upstream.http import HttpTransport
 from gateway.upstream.pieces import Rejected, taken_apart
 from gateway.upstream.transport import OWN_REQUEST_SECONDS, SESSION, VERSION, Outgoing, Reply
 from infra.http import same_origin
+from infra.tasks import in_background
 
 RECONNECT_SECONDS = 1
 
 _FORGOTTEN = upstream_fault("unreachable", "the upstream has ended the session")
-
-_tasks: set[asyncio.Task[None]] = set()
-
-
-def _start(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-    task = asyncio.create_task(work)
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
-    return task
 
 
 class _HttpPipe:
@@ -42,7 +32,7 @@ class _HttpPipe:
 
     def write(self, data: bytes, outgoing: Outgoing, inbox: Inbox | None) -> None:
         self._latest = outgoing
-        task = _start(self._post(data, outgoing, inbox, self._told))
+        task = in_background(self._post(data, outgoing, inbox, self._told))
         if inbox:
             inbox.reader = task
         else:
@@ -134,7 +124,7 @@ class SessionPipe(_HttpPipe):
                     await asyncio.sleep(RECONNECT_SECONDS)
                 reply.close(answered=False)
 
-        self._listening = _start(listen()) if SESSION in self._headers else None
+        self._listening = in_background(listen()) if SESSION in self._headers else None
 
     def close(self) -> None:
         async def leave() -> None:
@@ -143,7 +133,7 @@ class SessionPipe(_HttpPipe):
 
         super().close()
         if SESSION in self._headers:
-            _start(leave())
+            in_background(leave())
 
 
 class EventPipe(_HttpPipe):
@@ -156,7 +146,7 @@ class EventPipe(_HttpPipe):
         except BaseException as failure:
             reply.close(answered=False)
             raise Rejected(504, {}) if isinstance(failure, TimeoutError) else failure from None
-        self._listening = _start(self._listen(reply, outgoing))
+        self._listening = in_background(self._listen(reply, outgoing))
 
     async def _endpoint(self, reply: Reply) -> URL:
         while reply.streamed and (frame := await reply.read()):

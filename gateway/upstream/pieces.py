@@ -3,9 +3,9 @@
 Whatever remaps or translates is an asynchronous generator of these, which `reply_of` makes a `Reply`.
 """
 
-import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from gateway.protocol import jsontext, sse
@@ -13,6 +13,7 @@ from gateway.protocol.jsontext import Members, encode, get, members, parsed
 from gateway.protocol.messages import QUIET, Frame
 from gateway.refusal import over_limit
 from gateway.upstream.transport import Reply
+from infra.tasks import in_background
 from schemas.config.limits import Limits
 
 # The messages of one reply, the answer last. An empty one stands for a long silence.
@@ -22,14 +23,14 @@ SILENCE: Final[Members] = {}
 # Over HTTP, 2026-07-28 gives these errors a status: no such method, a missing capability, another revision.
 _ERROR_STATUSES: Final = {"-32601": 404, "-32021": 400, "-32022": 400}
 
-_closing: set[asyncio.Task[None]] = set()
 
-
+@dataclass(eq=False)
 class Rejected(Exception):
     """The server answered with an HTTP error, which the caller is to get as it is."""
 
-    def __init__(self, status: int, headers: Mapping[str, str], body: bytes = b"") -> None:
-        self.status, self.headers, self.body = status, headers, body
+    status: int
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(default=b"", repr=False)
 
     @property
     def is_of_session(self) -> bool:
@@ -123,9 +124,7 @@ class _Stream:
         return Frame(data, sse.Event(sse.message(data), data, {b"event": b"message"}, b""))
 
     def close(self, answered: bool) -> None:
-        task = asyncio.ensure_future(self._rest.aclose())
-        _closing.add(task)
-        task.add_done_callback(_closing.discard)
+        in_background(self._rest.aclose())
 
 
 async def reply_of(pieces: Pieces, headers: Mapping[str, str], modern: bool) -> Reply:

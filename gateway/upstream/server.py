@@ -14,15 +14,17 @@ from gateway.exchange.received import Received, listed, receive
 from gateway.identity.secret import MIN_SECRET_BYTES
 from gateway.identity.verifier import Token
 from gateway.protocol.jsontext import get
-from gateway.protocol.messages import BOTH, CAPABILITIES_KEY, END_SESSION, META, VERSION_KEY, Message
+from gateway.protocol.messages import BOTH, Message
 from gateway.protocol.revisions import MODERN
 from gateway.refusal import METHOD_NOT_FOUND, UpstreamFault, over_limit, upstream_fault
+from gateway.upstream import pieces
 from gateway.upstream.children import Nursery
 from gateway.upstream.connections import Connections
 from gateway.upstream.credentials import NO_CREDENTIAL, CredentialSource, Issued
 from gateway.upstream.http import HttpTransport
-from gateway.upstream.translation.sessions import OURSELVES
-from gateway.upstream.translation.transports import NegotiatingTransport, StdioTransport
+from gateway.upstream.translation.negotiation import NegotiatingTransport
+from gateway.upstream.translation.sessions import OUR_META
+from gateway.upstream.translation.stdio import StdioTransport
 from gateway.upstream.transport import VERSION, Outgoing, Reply, Transport
 from infra.http import proxy_for
 from infra.tls import client_context
@@ -85,11 +87,9 @@ class OwnSession:
         headers: Mapping[str, str],
         caller: Token | None = None,
         hold: Hold | None = None,
-        options: Mapping[str, str] = {},
     ) -> None:
         self.headers = dict(headers)  # the version and the session, in lower case
         self.server_version = ""  # if the last request was translated
-        self._options = {**options, **server.headers}
         self._server, self._caller, self._hold = server, caller, hold or Hold(Budget(), server.limits)
 
     async def ask(self, method: str, params: dict[str, Any]) -> Received:
@@ -118,11 +118,12 @@ class OwnSession:
         reason = f"the upstream answered {method} with {reply.status} and no JSON-RPC reply"
         raise upstream_fault("invalid", reason)
 
-    async def tell(self, method: str) -> None:
-        """Sends a notification, or ends the session."""
-        credential = await self._server.credential(self._caller)
-        reply = await self._server.send(self._outgoing(Message.bodiless(method), credential))
+    async def tell(self, method: str, answer: bytes = b"") -> bool:
+        """Sends a notification, or an `answer` to the server's own request. Says whether it was taken."""
+        outgoing = self._outgoing(Message.bodiless(method), await self._server.credential(self._caller))
+        reply = await self._server.send(structs.replace(outgoing, body=answer or outgoing.body))
         reply.close(answered=True)
+        return reply.status < 300
 
     async def list_all(self, method: str, key: str) -> list[bytes]:
         """The exact text of each item on every page. A server that lacks the method has none."""
@@ -148,17 +149,14 @@ class OwnSession:
         headers, params = {"Accept": BOTH, **self.headers}, message.params
         if self.headers.get("mcp-protocol-version") == MODERN:
             headers["Mcp-Method"] = message.method
-            params = params | {
-                "_meta": {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}, META + "clientInfo": OURSELVES}
-            }
-        envelope = {"jsonrpc": "2.0", "method": message.method, "params": params}
-        body = orjson.dumps(envelope | ({"id": message.id} if message.id else {}))
+            params = params | {"_meta": OUR_META}
+        body = orjson.dumps(pieces.request(message.method, params, message.id))
         return Outgoing(
             message.method,
-            b"" if message.method == END_SESSION else body,
+            body,
             headers,
             self._hold,
-            options=self._options,
+            options=self._server.headers,
             who=self._caller.principal.fields if self._caller else {},
             credential=credential,
         )

@@ -9,9 +9,13 @@ from typing import Any, Final, NamedTuple
 import orjson
 
 from gateway.protocol.jsontext import get
-from gateway.protocol.revisions import LEGACY
+from gateway.protocol.messages import CAPABILITIES_KEY, META, VERSION_KEY
+from gateway.protocol.revisions import LEGACY, MODERN
 
 OURSELVES: Final = {"name": "customs", "version": package_version("mcp-customs")}
+OUR_META: Final = {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}, META + "clientInfo": OURSELVES}  # as a client
+UNCACHED: Final = {"ttlMs": 0, "cacheScope": "private"}  # in a modern list that the gateway writes
+MAY_NEED_INPUT: Final = ("tools/call", "prompts/get", "resources/read")
 # What a server may ask of a client, and the capability that each needs.
 QUESTIONS: Final = {
     "elicitation/create": "elicitation",

@@ -11,7 +11,7 @@ from gateway.refusal import INVALID_PARAMS, METHOD_NOT_FOUND
 from gateway.upstream import pieces
 from gateway.upstream.conversation import LIST_CHANGES, SUBSCRIPTION, Conversation, Inbox
 from gateway.upstream.pieces import SILENCE, Pieces
-from gateway.upstream.translation.sessions import QUESTIONS
+from gateway.upstream.translation.sessions import MAY_NEED_INPUT, QUESTIONS, UNCACHED
 from gateway.upstream.transport import Outgoing
 
 # How long a server's request waits for the caller's next round.
@@ -19,8 +19,6 @@ ROUND_SECONDS = 900
 
 _ROUND = "customs-round:"
 _QUESTION = "question"
-_MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
-_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _NOT_FOUND, _URL_NEEDED = -32002, -32042  # codes that 2026-07-28 forbids
 
@@ -60,13 +58,11 @@ class ToLegacy:
         about = (outgoing.method, parsed(params.get("name") or params.get("uri")))
         if (state := parsed(params.pop("requestState", None))) is None:
             kept = {key: value for key, value in meta.items() if not key.startswith(META)}
-            inbox = conversation.ask(
-                message | {"params": params | ({"_meta": kept} if kept else {})}, outgoing
-            )
+            params |= {"_meta": kept} if kept else {}
+            inbox = conversation.ask(message | {"params": params}, outgoing)
         elif not (paused := self._paused.get(str(state))) or paused.about != about:
-            yield pieces.error(
-                message["id"], INVALID_PARAMS, "this round is over; call again without requestState"
-            )
+            reason = "this round is over; call again without requestState"
+            yield pieces.error(message["id"], INVALID_PARAMS, reason)
             return
         else:
             conversation, inbox = paused.conversation, self._paused.pop(state).inbox
@@ -81,7 +77,7 @@ class ToLegacy:
             while not pieces.is_answer(sent := await inbox.get()):
                 if "id" not in sent:
                     yield sent if _is_wanted(sent, meta) else SILENCE
-                elif outgoing.method in _MAY_NEED_INPUT and _can_answer(sent, meta):
+                elif outgoing.method in MAY_NEED_INPUT and _can_answer(sent, meta):
                     is_paused = True
                     yield pieces.result(message["id"], self._pause(conversation, inbox, about, sent))
                     return
@@ -119,16 +115,14 @@ def _is_wanted(notification: Members, meta: Members) -> bool:
     """A modern caller gets progress, and only the log messages that it asked for."""
     if (method := parsed(notification.get("method"))) != "notifications/message":
         return bool(method == "notifications/progress")
-    least, level = (
-        parsed(meta.get(META + "logLevel")),
-        parsed(members(notification.get("params")).get("level")),
-    )
+    least = parsed(meta.get(META + "logLevel"))
+    level = parsed(members(notification.get("params")).get("level"))
     return least in _LOG_LEVELS and level in _LOG_LEVELS[_LOG_LEVELS.index(least) :]
 
 
 def _modern_answer(answer: Members, method: str, meta: Members) -> Members:
     if "result" in answer:
-        hints = _UNCACHED if method in LISTS else {}
+        hints = UNCACHED if method in LISTS else {}
         return answer | {"result": {"resultType": "complete", **hints, **members(answer["result"])}}
     failure = members(answer["error"])
     code, links = parsed(failure.get("code")), get(parsed(failure.get("data")), "elicitations")
@@ -138,25 +132,20 @@ def _modern_answer(answer: Members, method: str, meta: Members) -> Members:
             f"link-{n}": {"method": "elicitation/create", "params": link} for n, link in enumerate(links)
         }
         return pieces.result(answer["id"], {"resultType": "input_required", "inputRequests": asked})
-    return (
-        answer | {"error": failure | {"code": INVALID_PARAMS}}
-        if code in (_NOT_FOUND, _URL_NEEDED)
-        else answer
-    )
+    is_forbidden = code in (_NOT_FOUND, _URL_NEEDED)
+    return answer | {"error": failure | {"code": INVALID_PARAMS}} if is_forbidden else answer
 
 
 def _discovery(greeting: Members) -> Members:
     offered = {name: each for name, each in members(greeting.get("capabilities")).items() if name != "tasks"}
-    found = {"resultType": "complete", "supportedVersions": [MODERN], "capabilities": offered, **_UNCACHED}
+    found = {"resultType": "complete", "supportedVersions": [MODERN], "capabilities": offered, **UNCACHED}
     found |= {"_meta": {META + "serverInfo": greeting["serverInfo"]}} if "serverInfo" in greeting else {}
     return found | {key: greeting[key] for key in greeting.keys() & {"instructions"}}
 
 
 async def _subscription(message: Members, outgoing: Outgoing, conversation: Conversation) -> Pieces:
-    wanted, offered = (
-        parsed(members(message["params"]).get("notifications")),
-        parsed(conversation.greeting.get("capabilities")),
-    )
+    wanted = parsed(members(message["params"]).get("notifications"))
+    offered = parsed(conversation.greeting.get("capabilities"))
     granted: Members = {
         kind: True
         for method, kind in LIST_CHANGES.items()
@@ -172,12 +161,11 @@ async def _subscription(message: Members, outgoing: Outgoing, conversation: Conv
         while True:
             news = await inbox.get()
             method, params = str(parsed(news.get("method"))), members(news.get("params"))
-            watched = str(parsed(params.get("uri"))).startswith(
-                tuple(granted.get("resourceSubscriptions", ()))
-            )
+            watched = tuple(granted.get("resourceSubscriptions", ()))
+            is_watched = "uri" in params and str(parsed(params["uri"])).startswith(watched)
             yield (
                 news | {"params": params | tag}
-                if LIST_CHANGES.get(method) in granted or (watched and "uri" in params)
+                if is_watched or LIST_CHANGES.get(method) in granted
                 else SILENCE
             )
     finally:

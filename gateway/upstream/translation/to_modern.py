@@ -9,13 +9,12 @@ from typing import Any
 from cachetools import LRUCache
 
 from gateway.protocol.jsontext import Members, get, members, parsed
-from gateway.protocol.messages import CAPABILITIES_KEY, META, RESPONSE, STREAM, VERSION_KEY
-from gateway.protocol.revisions import MODERN
+from gateway.protocol.messages import CAPABILITIES_KEY, META, RESPONSE, STREAM
 from gateway.refusal import DENIED, METHOD_NOT_FOUND, too_slow
 from gateway.upstream import pieces
 from gateway.upstream.conversation import LIST_CHANGES, NEWS
 from gateway.upstream.pieces import SILENCE, Pieces
-from gateway.upstream.translation.sessions import OURSELVES, QUESTIONS, Session
+from gateway.upstream.translation.sessions import OUR_META, OURSELVES, QUESTIONS, Session
 from gateway.upstream.transport import QUIET_SECONDS, Outgoing
 
 MAX_ROUNDS = 100
@@ -52,22 +51,20 @@ class ToModern:
     def serve(self, message: Members, outgoing: Outgoing, session: Session, ask: Ask) -> Pieces:
         wishes = self._wishes.setdefault((outgoing.hold.person, session.nonce), _Wishes())
         method, params = outgoing.method, members(message.get("params"))
-        meta = {VERSION_KEY: MODERN, CAPABILITIES_KEY: session.capabilities, META + "clientInfo": OURSELVES}
-        meta[META + "logLevel"] = wishes.log_level
+        meta = OUR_META | {CAPABILITIES_KEY: session.capabilities, META + "logLevel": wishes.log_level}
         if method == STREAM:
             return _news(wishes, meta, ask)
         if method == "initialize":
             return _greeting(message["id"], session, meta, ask)
         if method == "logging/setLevel":
             wishes.log_level = str(parsed(params.get("level")))[:20]
-        elif method in ("resources/subscribe", "resources/unsubscribe"):
-            if len(wishes.resources) >= MAX_SUBSCRIPTIONS and method == "resources/subscribe":
-                return pieces.only(
-                    pieces.error(message["id"], DENIED, f"at most {MAX_SUBSCRIPTIONS} subscriptions")
-                )
-            (wishes.resources.add if method == "resources/subscribe" else wishes.resources.discard)(
-                parsed(params["uri"])
+        elif method == "resources/subscribe" and len(wishes.resources) >= MAX_SUBSCRIPTIONS:
+            return pieces.only(
+                pieces.error(message["id"], DENIED, f"at most {MAX_SUBSCRIPTIONS} subscriptions")
             )
+        elif method in ("resources/subscribe", "resources/unsubscribe"):
+            change = wishes.resources.add if method == "resources/subscribe" else wishes.resources.discard
+            change(parsed(params["uri"]))
             wishes.changed.set()
         elif method.startswith("tasks/"):
             return pieces.only(pieces.error(message["id"], METHOD_NOT_FOUND, "tasks are not translated"))
@@ -112,21 +109,15 @@ class ToModern:
 
     async def _ask_caller(self, question: Members, outgoing: Outgoing, session: Session) -> Pieces:
         """Gives the request for the caller, and then the caller's answer."""
-        method, params, question_id = (
-            str(parsed(question.get("method"))),
-            members(question.get("params")),
-            os.urandom(8).hex(),
-        )
+        method, params = str(parsed(question.get("method"))), members(question.get("params"))
+        question_id = os.urandom(8).hex()
         if QUESTIONS.get(method) not in session.capabilities:
-            yield pieces.error(
-                question_id, METHOD_NOT_FOUND, "the server needs input that this client cannot give"
-            )
+            reason = "the server needs input that this client cannot give"
+            yield pieces.error(question_id, METHOD_NOT_FOUND, reason)
             return
         if parsed(params.get("mode")) == "url":
             params.setdefault("elicitationId", question_id)
-        waiting = self._questions[outgoing.hold.person, question_id] = (
-            asyncio.get_running_loop().create_future()
-        )
+        waiting = self._questions[outgoing.hold.person, question_id] = asyncio.Future[Members]()
         try:
             yield pieces.request(method, params, question_id)
             for _ in range(1 + int(outgoing.seconds / QUIET_SECONDS)):
@@ -144,16 +135,13 @@ async def _greeting(request_id: Any, session: Session, meta: Members, ask: Ask) 
     async for answer in ask(pieces.request("server/discover", {"_meta": meta}, request_id)):  # noqa: B007
         pass
     if isinstance(found := parsed(answer.get("result")), dict):
-        offered = found.get("capabilities")
-        greeting = {
-            "protocolVersion": session.version,
-            "capabilities": {k: v for k, v in offered.items() if k != "extensions"}
-            if isinstance(offered, dict)
-            else {},
-            "serverInfo": get(found, "_meta", META + "serverInfo") or OURSELVES,
+        offered = {
+            name: it for name, it in members(found.get("capabilities")).items() if name != "extensions"
         }
+        greeting = {key: found[key] for key in found.keys() & {"instructions"}}
+        greeting["serverInfo"] = get(found, "_meta", META + "serverInfo") or OURSELVES
         answer = pieces.result(
-            request_id, greeting | {key: found[key] for key in found.keys() & {"instructions"}}
+            request_id, {"protocolVersion": session.version, "capabilities": offered, **greeting}
         )
     yield answer
 
@@ -170,17 +158,13 @@ async def _news(wishes: _Wishes, meta: Members, ask: Ask) -> Pieces:
         try:
             while not changed.done():
                 coming = coming or (None if ended else asyncio.ensure_future(anext(stream, None)))
-                await asyncio.wait(
-                    filter(None, (changed, coming)),
-                    timeout=QUIET_SECONDS,
-                    return_when=asyncio.FIRST_COMPLETED,
-                )
+                either = filter(None, (changed, coming))
+                await asyncio.wait(either, timeout=QUIET_SECONDS, return_when=asyncio.FIRST_COMPLETED)
                 message = SILENCE
                 if coming and coming.done():
                     # A server with no subscriptions leaves the stream silent; one that drops them ends it.
-                    if isinstance(coming.exception(), pieces.Rejected) or "error" in (
-                        message := coming.result() or {}
-                    ):
+                    is_rejected = isinstance(coming.exception(), pieces.Rejected)
+                    if is_rejected or "error" in (message := coming.result() or {}):
                         ended, message = True, SILENCE
                     elif coming.result() is None or pieces.is_answer(message):
                         return

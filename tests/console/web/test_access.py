@@ -7,7 +7,7 @@ from aiohttp import web
 from playwright.sync_api import expect
 
 from console.web import signin
-from console.web.app import ROUTES
+from console.web.gate import ROUTES
 from tests.support.stack import fetch
 from tests.support.upstream import serving
 
