@@ -1,7 +1,9 @@
 """Helpers for tasks that run until they are cancelled."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -44,3 +46,18 @@ async def once(
         running[key] = asyncio.create_task(work())
         running[key].add_done_callback(lambda _: running.pop(key))
     return await asyncio.shield(running[key])
+
+
+def in_own_thread(name: str, work: Callable[[], T]) -> asyncio.Future[T]:
+    """Not an executor's thread, for which the process would wait at exit however long the work takes."""
+    done = Future[T]()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)
+
+    done.set_running_or_notify_cancel()
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return asyncio.wrap_future(done)

@@ -87,7 +87,7 @@ def digest_line(chain: str, seq: int, record: bytes) -> bytes:
 
 
 def read_link(line: dict[str, Any]) -> Link:
-    """Raises one of MALFORMED."""
+    """Raises one of `events.MALFORMED`."""
     chain, seq = line["chain"], line["seq"]
     if type(chain) is not str or type(seq) is not int or not 0 <= seq < 2**64:
         raise ValueError
@@ -101,5 +101,4 @@ def read_link(line: dict[str, Any]) -> Link:
     return Link(chain, seq, bytes.fromhex(line["hash"]), record, sha256(record).digest(), body)
 
 
-MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
 Items = Iterator[Link | Checkpoint]

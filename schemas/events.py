@@ -62,6 +62,11 @@ EventKind = Literal[
     "damage",  # an entry of the spool could not be read, and was set aside
 ]
 
+MESSAGES: Final = ("call", "message", "close")  # the kinds that carry a call's message
+
+# What reading JSON of the wrong shape raises.
+MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError)
+
 
 class Record(TypedDict, total=False):
     """The permanent part of an event. `call`, `kind` and `n` together identify the event."""

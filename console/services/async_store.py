@@ -1,12 +1,11 @@
 """The store, for coroutines."""
 
 import asyncio
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, Final, TypeVar
 
 from infra.store import Row, Store, StoreUnavailable
+from infra.tasks import in_own_thread
 
 T = TypeVar("T")
 
@@ -25,22 +24,18 @@ class AsyncStore:
 
     async def ask(self, question: Callable[..., T], *arguments: Any, seconds: float = QUERY_SECONDS) -> T:
         """Runs `question(store, *arguments)` off the event loop, and returns its answer."""
-        loop, answer = asyncio.get_running_loop(), Future[T]()
+        loop = asyncio.get_running_loop()
 
-        def work() -> None:
+        def work() -> T:
             try:
-                answer.set_result(question(self._store, *arguments))
-            except Exception as error:
-                answer.set_exception(error)
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(self._slots.release)
+                return question(self._store, *arguments)
+            finally:
+                if not loop.is_closed():
+                    loop.call_soon_threadsafe(self._slots.release)
 
         try:
             async with asyncio.timeout(seconds):
                 await self._slots.acquire()
-                answer.set_running_or_notify_cancel()
-                # Not a pool, whose threads would keep the process alive while a silent server holds them.
-                threading.Thread(target=work, name="console-query", daemon=True).start()
-                return await asyncio.wrap_future(answer)
+                return await in_own_thread("console-query", work)
         except TimeoutError:
             raise StoreUnavailable(f"the store did not answer in {seconds} s") from None

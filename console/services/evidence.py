@@ -1,7 +1,6 @@
 """What an operator does to the record as evidence: finding what to check it against, and erasing from it."""
 
 import asyncio
-import itertools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +20,6 @@ from schemas.errors import CustomsError
 from schemas.log import Topic
 
 KAFKA_SECONDS = 60
-CHECKPOINTS_WEIGHED = 16
 PREVIEW_CALLS = 10
 CHAINING_SECONDS = 10
 
@@ -33,40 +31,23 @@ def own_trust(config: Config) -> Trust:
 
 def kept_checkpoints(config: Config, trust: Trust, warn: Callable[[str], None]) -> list[Checkpoint]:
     """Each chain's newest checkpoint among those kept outside the store."""
-    newest: dict[str, Checkpoint] = {}
-    forged = 0
-
-    def keep(signed: str) -> bool:
-        nonlocal forged
-        try:
-            found = Checkpoint.open(signed, trust)
-        except ValueError:
-            forged += 1
-            return False
-        newest[found.chain] = max(newest.get(found.chain, found), found, key=lambda each: each.rank)
-        return True
+    newest = checkpoints.Newest()
 
     async def read_topic() -> None:
         async with open_log(config) as log:
             async for entries in log.read(Topic.CHECKPOINTS):
-                # Checking a signature is slow, and an earlier checkpoint says less than a later one.
-                latest: dict[object, list[bytes]] = {}
-                for entry in entries:
-                    latest.setdefault(entry.key, []).append(entry.value)
-                for values in latest.values():
-                    authentic = filter(keep, (value.decode(errors="replace") for value in reversed(values)))
-                    list(itertools.islice(authentic, CHECKPOINTS_WEIGHED))
+                newest.learn_published(entries, trust)
 
     for signed in checkpoints.kept_on_disk(config):
-        keep(signed)
+        newest.learn(signed, trust)
     if config.kafka:
         try:
             asyncio.run(asyncio.wait_for(read_topic(), KAFKA_SECONDS))
         except (TimeoutError, CustomsError) as error:
             cause = str(error) or f"no answer in {KAFKA_SECONDS} s"
             warn(f"Not compared with the checkpoints kept in Kafka: {cause}")
-    if forged:
-        warn(f"Ignored {forged} kept checkpoints that no trusted key signed.")
+    if newest.forged:
+        warn(f"Ignored {newest.forged} kept checkpoints that no trusted key signed.")
     return list(newest.values())
 
 

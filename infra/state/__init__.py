@@ -107,14 +107,8 @@ class State:
             return await self.add_all({key: new}, seconds) == 1 if new else await self.get(key) is None
         change: Statement = (f"DELETE FROM customs_state {same}", key, old, now)
         if new is not None:
-            change = (
-                f"UPDATE customs_state SET value = $4, expires = $5 {same}",
-                key,
-                old,
-                now,
-                new,
-                now + seconds,
-            )
+            update = f"UPDATE customs_state SET value = $4, expires = $5 {same}"
+            change = (update, key, old, now, new, now + seconds)
         return bool(await self._run(change, *_noticed(notice)))
 
     async def clear(self, prefix: str, notice: str = "") -> None:

@@ -1,14 +1,13 @@
 """The shared state of one machine: a SQLite file that its processes share."""
 
 import asyncio
-import fcntl
 import sqlite3
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from infra.files import private_folder
+from infra.files import locked
 from infra.state import TIMEOUT_SECONDS, Statement, StateUnavailable, migration
 
 
@@ -36,8 +35,7 @@ class Sqlite:
 
     def _open(self) -> sqlite3.Connection:
         # SQLite does not wait its turn to switch a new file to WAL, so processes take turns by a lock.
-        with (private_folder(self._path.parent) / "state.lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self._path.parent):
             if not self._path.exists():  # closing a file that is in use would drop SQLite's locks on it
                 self._path.touch(0o600)
             database = sqlite3.connect(self._path, TIMEOUT_SECONDS, isolation_level="IMMEDIATE")

@@ -8,8 +8,9 @@ from typing import Any
 import orjson
 
 from processors.evidence.verifier import Report, Verifier, authentic
-from schemas.bundle import MALFORMED, Damage, Header, Items, read_link
+from schemas.bundle import Damage, Header, Items, read_link
 from schemas.chain import Checkpoint, Erasures, Trust
+from schemas.events import MALFORMED
 
 
 def verify_bundle(

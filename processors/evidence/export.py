@@ -112,21 +112,16 @@ class Export:
         return stretches, _ASKED, {"records": sum(row["records"] for row in found)}
 
     def _find(self, within: Parameters, condition: str, order: str) -> Checkpoint | None:
-        query = f"""SELECT seq, signed FROM checkpoints WHERE {reading.WITHIN} AND {condition}
-            ORDER BY {order} LIMIT 1"""
-        for row in self._store.query(query, {**within, "low": max(0, within["low"] - 1)}):
-            return reading.stored_checkpoint(within["chain"], row["seq"], row["signed"], self._trust)
-        return None
+        clauses = f"{reading.WITHIN} AND {condition} ORDER BY {order} LIMIT 1"
+        values = {**within, "low": max(0, within["low"] - 1)}
+        return next(iter(reading.checkpoints_where(self._store, self._trust, clauses, values)), None)
 
     def _at(self, chain: str, positions: list[int]) -> dict[int, Checkpoint]:
-        query = (
-            "SELECT seq, signed FROM checkpoints WHERE chain = {chain:String} AND seq IN {some:Array(UInt64)}"
-        )
-        return {
-            row["seq"]: reading.stored_checkpoint(chain, row["seq"], row["signed"], self._trust)
-            for index in range(0, len(positions), 1000)
-            for row in self._store.query(query, {"chain": chain, "some": positions[index : index + 1000]})
-        }
+        clauses, found = "chain = {chain:String} AND seq IN {some:Array(UInt64)}", []
+        for index in range(0, len(positions), 1000):
+            values = {"chain": chain, "some": positions[index : index + 1000]}
+            found += reading.checkpoints_where(self._store, self._trust, clauses, values)
+        return {each.seq: each for each in found}
 
     def _stretch(self, stretch: Stretch, shown: str, told: set[str]) -> Iterator[bytes]:
         store, start, end, chain = self._store, stretch.start, stretch.end, stretch.end.chain

@@ -34,37 +34,35 @@ def distinct(blocks: Iterator[Columns]) -> Iterator[tuple[Any, ...]]:
     return (row for row, _ in itertools.groupby(rows(blocks)))
 
 
+def checkpoints_where(store: Store, trust: Trust, clauses: str, values: Parameters) -> list[Checkpoint]:
+    """`clauses` follow WHERE. Raises `Damage` for one that is not authentic."""
+    found = store.query(f"SELECT chain, seq, signed FROM checkpoints WHERE {clauses}", values)
+    return [_opened(trust, **row) for row in found]
+
+
 def checkpoints_in(store: Store, window: Parameters, trust: Trust) -> list[Checkpoint]:
     """In descending order."""
-    found = store.query(
-        f"""SELECT seq, signed FROM checkpoints WHERE {WITHIN} ORDER BY seq DESC, time DESC
-        LIMIT {CHECKPOINTS_PER_RUN} BY intDiv(seq, 1024)""",
-        window,
-    )
-    return [stored_checkpoint(window["chain"], row["seq"], row["signed"], trust) for row in found]
+    clauses = f"{WITHIN} ORDER BY seq DESC, time DESC LIMIT {CHECKPOINTS_PER_RUN} BY intDiv(seq, 1024)"
+    return checkpoints_where(store, trust, clauses, window)
 
 
-def stored_checkpoint(chain: str, seq: int, signed: str, trust: Trust) -> Checkpoint:
+def newest_checkpoints(store: Store, trust: Trust) -> dict[str, Checkpoint]:
+    found = store.query("SELECT chain, last AS seq, signed FROM chains ORDER BY chain")
+    return {row["chain"]: _opened(trust, **row) for row in found}
+
+
+def anchor(store: Store, chain: str, trust: Trust) -> Checkpoint | None:
+    """The checkpoint at which the chain was last cut."""
+    clauses = "chain = {chain:String} AND role = 'anchor' ORDER BY seq DESC LIMIT 1"
+    return next(iter(checkpoints_where(store, trust, clauses, {"chain": chain})), None)
+
+
+def _opened(trust: Trust, chain: str, seq: int, signed: str) -> Checkpoint:
     with authentic("its checkpoint", chain, seq):
         checkpoint = Checkpoint.open(signed, trust)
         if (checkpoint.chain, checkpoint.seq) != (chain, seq):
             raise ValueError("it was signed for another position")
     return checkpoint
-
-
-def newest_checkpoints(store: Store, trust: Trust) -> dict[str, Checkpoint]:
-    found = store.query("SELECT chain, last, signed FROM chains ORDER BY chain")
-    return {row["chain"]: stored_checkpoint(row["chain"], row["last"], row["signed"], trust) for row in found}
-
-
-def anchor(store: Store, chain: str, trust: Trust) -> Checkpoint | None:
-    """The checkpoint at which the chain was last cut."""
-    found = store.query(
-        "SELECT seq, signed FROM checkpoints WHERE chain = {chain:String} AND role = 'anchor' "
-        "ORDER BY seq DESC LIMIT 1",
-        {"chain": chain},
-    )
-    return stored_checkpoint(chain, found[0]["seq"], found[0]["signed"], trust) if found else None
 
 
 def load_erasures(store: Store, erasures: Erasures, trust: Trust) -> None:

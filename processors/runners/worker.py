@@ -5,11 +5,11 @@ import itertools
 import logging
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import Final
 
 from infra import metrics
+from infra.tasks import in_own_thread
 from processors.stages.base import Stage
 from schemas import alerts
 from schemas.errors import ConfigError, CustomsError, TryLater
@@ -92,24 +92,12 @@ class Worker:
     async def call(self, step: Step) -> None:
         """What the step returns is durable on return. If this is cancelled, the next call publishes it."""
         async with self._turn:
-            await self._persist(partial(self._in_thread, step))
+            await self._persist(lambda: in_own_thread(self.name, partial(self._run, step)))
             await self._persist(self._publish)
 
-    def _in_thread(self, step: Step) -> Awaitable[None]:
-        """Not an executor's thread, for which the process would wait at exit however long a batch takes."""
-        done: Future[None] = Future()
-
-        def run() -> None:
-            try:
-                with self._running:
-                    self._unsent.extend(step() or ())
-                done.set_result(None)
-            except Exception as error:
-                done.set_exception(error)
-
-        done.set_running_or_notify_cancel()
-        threading.Thread(target=run, name=self.name, daemon=True).start()
-        return asyncio.wrap_future(done)
+    def _run(self, step: Step) -> None:
+        with self._running:
+            self._unsent.extend(step() or ())
 
     async def _publish(self) -> None:
         while messages := self._unsent[:PUBLISH_AT_ONCE]:

@@ -22,7 +22,6 @@ BYTES_WHEN_BEHIND: Final = 2048
 SCANNED_TOGETHER_BYTES: Final = 128 * 1024
 MAX_LISTED: Final = 1000  # fingerprints, and spans, for each rule
 
-_CARRIERS = ("call", "message", "close")
 _CATALOGUES = ("tools/list", "prompts/list", "resources/templates/list", "server/discover", "initialize")
 _COPIED = ("person", "issuer", "agent", "route", "server", "method", "target")
 
@@ -116,9 +115,9 @@ def _messages(entries: Sequence[Entry]) -> Iterator[Message]:
     for entry in entries:
         try:
             event = orjson.loads(entry.value)
-            if event["record"]["kind"] in _CARRIERS:
+            if event["record"]["kind"] in events.MESSAGES:
                 yield event["record"], (event["body"] or {}).get("payload", "").encode()
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except events.MALFORMED:
             continue  # the ledger reports an unreadable event
 
 

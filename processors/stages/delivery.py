@@ -14,7 +14,7 @@ from processors.sinks import ROWS_AT_ONCE, Refused, Sender
 from processors.stages.base import Context, Stage, by_source
 from processors.stages.ledger import wait_until_stored
 from processors.stages.rules.alerting import in_order
-from processors.stages.rules.groups import MAX_GROUPS, Groups
+from processors.stages.rules.groups import MAX_GROUPS, Grouping
 from schemas import events
 from schemas.alerts import TOPICS, Alert, alert_id, latest
 from schemas.chain import DAY_US
@@ -45,7 +45,7 @@ class AlertTable(Stage):
         return ()
 
 
-class _Delivery(Stage):
+class _Delivery(Grouping):
     """Waits for one sink for as long as that takes. Whatever it gives up on, it raises an alert about."""
 
     may_lag = sends_out = True
@@ -53,17 +53,11 @@ class _Delivery(Stage):
 
     def __init__(self, name: str, context: Context) -> None:
         super().__init__(context)
-        self._name, self._groups = name, Groups(context)
+        self._name = name
 
     def check(self, config: Config) -> None:
         if tls := Sender(config, self._name, 0).sink.tls:
             client_context(tls)
-
-    def tick(self) -> Sequence[Outgoing]:
-        return self._groups.tick()
-
-    def finish(self) -> Sequence[Outgoing]:
-        return self._groups.tick(everything=True)
 
     def _sender(self) -> Sender:
         return Sender(self.context.config, self._name, self.context.now())
@@ -77,11 +71,11 @@ class _Delivery(Stage):
 
     def _give_up(self, rule: str, why: str, since: int, option: str = "") -> None:
         message = f"{why} To send again: customs resend {self._name} --since {iso(since)[:19]}Z{option}"
-        if not self._groups.join(rule, now := self.context.now()):
+        if not self.join(rule, now := self.context.now()):
             logger.error("%s", message)
             identity, title = alert_id(rule, self._name, since, option), "A sink did not get everything"
             alert = Alert(identity, rule, "high", title, message, "pipeline", target=self._name, time=now)
-            self._groups.begin(rule, alert)
+            self.begin(rule, alert)
 
 
 class AlertDelivery(_Delivery):
@@ -104,7 +98,7 @@ class AlertDelivery(_Delivery):
                 with self._noting_refusal(alert.time):
                     sender.send_alert(alert)
             self._sent[alert.id] = alert.count
-        return self._groups.take()
+        return self.take()
 
 
 class CallDelivery(_Delivery):
@@ -135,9 +129,9 @@ class CallDelivery(_Delivery):
             )
             self._sweep(source, min(found[-1][0], self.context.now()))
         self._sent.clear()
-        return self._groups.take()
+        return self.take()
 
-    def tick(self) -> Sequence[Outgoing]:
+    def tick(self) -> list[Outgoing]:
         for source in self.caught_up & self._swept.keys():
             self._sweep(source, self.context.now())
         self._sent.clear()

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Final
 
-from processors.stages.base import Context, Stage
-from processors.stages.rules.groups import Groups
+from processors.stages.base import Context
+from processors.stages.rules.groups import Grouping
 from schemas.alerts import Alert, alert_id, describe
 from schemas.control import Control, Subject
 from schemas.log import Entry, Outgoing, Topic
@@ -24,12 +24,11 @@ _ADVICE: Final = {
 }
 
 
-class Guard(Stage):
+class Guard(Grouping):
     topics = (Topic.CONTROL,)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._groups = Groups(context)
         self._versions: dict[str, int] = {}  # the highest before `_next`, by key
         self._next = 0
         self._repair_in = 0
@@ -48,17 +47,14 @@ class Guard(Stage):
                 self._alert(rule, entry)
                 self._repair_in = 0
         self._next = entries[-1].offset + 1
-        return self._groups.take()
+        return self.take()
 
-    def tick(self) -> Sequence[Outgoing]:
+    def tick(self) -> list[Outgoing]:
         repairs = []
         if self._repair_in <= 0:
             repairs, self._repair_in = self._repairs(), REPAIR_TICKS
         self._repair_in -= 1
-        return [*repairs, *self._groups.tick()]
-
-    def finish(self) -> Sequence[Outgoing]:
-        return self._groups.tick(everything=True)
+        return [*repairs, *super().tick()]
 
     def _fault(self, entry: Entry, secrets: list[bytes]) -> str | None:
         if not entry.value:
@@ -71,10 +67,10 @@ class Guard(Stage):
         return None
 
     def _alert(self, rule: str, entry: Entry) -> None:
-        if not self._groups.join(rule, self.context.now()):
+        if not self.join(rule, self.context.now()):
             identity = alert_id(rule, entry.source, entry.offset, sha256(entry.value).hexdigest())
             message = f"It is at offset {entry.offset} of {entry.source}. {_ADVICE[rule]}"
-            self._groups.begin(rule, Alert(identity, rule, *describe(rule), message))
+            self.begin(rule, Alert(identity, rule, *describe(rule), message))
 
     def _repairs(self) -> list[Outgoing]:
         """Each subject's winning message that is not the last under its key."""

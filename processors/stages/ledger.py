@@ -1,7 +1,7 @@
 """The stage that chains events, stores them and signs checkpoints. It also applies erasures and expiry."""
 
 import time
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Collection, Sequence
 from typing import Any, Final
 
@@ -17,8 +17,6 @@ from schemas.log import Entry, Outgoing, Topic
 
 IDLE_CHECKPOINT_US: Final = 60_000_000
 CLEANING_RETRY_US: Final = 60_000_000
-# Of a chain's checkpoints in the topic, only the last few can be its newest.
-CHECKPOINTS_WEIGHED: Final = 16
 STORED_PAUSES: Final = (0, 0.25, 0.5, 1, 2)  # seconds
 
 
@@ -42,7 +40,7 @@ class Ledger(Stage):
         self._store = context.store
         self._eraser, self._expiry = Eraser(context.store), Expiry(context.store, context.clock)
         self._heads: dict[str, Head] = {}  # by source
-        self._newest: dict[str, Checkpoint] = {}  # by chain
+        self._newest = checkpoints.Newest()
         self._last_batch = 0
         self._clean_after = float("-inf")
         self._looked_for_lost = False
@@ -93,7 +91,7 @@ class Ledger(Stage):
         outgoing: list[Outgoing] = []
         config = self.context.config
         for signed in () if self._looked_for_lost or config.kafka else checkpoints.kept_on_disk(config):
-            last = self._learn(signed)
+            last = self._newest.learn(signed, self._trust)
             if not (last and last.source.startswith("journal/")):
                 continue
             if last.role != "final" and not (config.data_dir / f"{last.source}.db").exists():
@@ -155,31 +153,20 @@ class Ledger(Stage):
         for each in newest:
             if not config.kafka:
                 checkpoints.keep_on_disk(config, each)
-            self._learn(each.signed)
+            self._newest.learn(each.signed, self._trust)
         return [
             Outgoing(Topic.CHECKPOINTS, each.chain, each.signed.encode()) for each in newest if config.kafka
         ]
 
     def _learn_newest(self) -> None:
-        for signed in (*checkpoints.newest(self._store), *checkpoints.kept_on_disk(self.context.config)):
-            self._learn(signed)
+        stored = [row["signed"] for row in self._store.stream("SELECT signed FROM chains ORDER BY chain")]
+        for signed in (*stored, *checkpoints.kept_on_disk(self.context.config)):
+            self._newest.learn(signed, self._trust)
 
     def _learn_published(self) -> None:
         """What Kafka keeps counts too, since the store may have lost its newest checkpoints."""
-        weighed: Counter[str] = Counter()
-        for entry in reversed(self.context.read(Topic.CHECKPOINTS) if self.context.config.kafka else []):
-            if weighed[entry.key] < CHECKPOINTS_WEIGHED:
-                weighed[entry.key] += bool(self._learn(entry.value.decode(errors="replace")))
-
-    def _learn(self, signed: str) -> Checkpoint | None:
-        """None if the checkpoint is not authentic."""
-        try:
-            checkpoint = Checkpoint.open(signed, self._trust)
-        except ValueError:
-            return None
-        known = self._newest.get(checkpoint.chain, checkpoint)
-        self._newest[checkpoint.chain] = max(known, checkpoint, key=lambda each: each.rank)
-        return checkpoint
+        if self.context.config.kafka:
+            self._newest.learn_published(self.context.read(Topic.CHECKPOINTS), self._trust)
 
     def _open(self, sources: Collection[str]) -> list[Checkpoint]:
         return [each for each in self._newest.values() if each.source in sources and each.role != "final"]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Final
 
 from processors.stages.base import by_source
-from processors.stages.rules.alerting import MALFORMED, MESSAGES, Alerting, in_order, new_alert
+from processors.stages.rules.alerting import Alerting, in_order, new_alert
 from schemas.alerts import RULES, alert_id
-from schemas.events import Record
+from schemas.events import MALFORMED, MESSAGES, Record
 from schemas.log import Entry, Outgoing
 
 _ALARMING: Final = ("injection", "secret")  # whatever the policy did with them
@@ -19,7 +19,7 @@ class Rules(Alerting):
                 self._judge(record)
             except MALFORMED:
                 continue
-        return self.groups.take()
+        return self.take()
 
     def _judge(self, record: Record) -> None:
         kind, rule, classes = record["kind"], record.get("rule", "unnamed"), record.get("classes", ())
@@ -52,7 +52,7 @@ class Rules(Alerting):
         if self.is_new(key := (rule, record["approval"])):
             link = f"{self.context.config.base_url}/me/approvals/{record['approval']}"
             facts = {"message": f"{link} ({record.get('reason')})", "call_ids": (record["call"],)}
-            self.respond(self.groups.begin(key, new_alert(alert_id(*key), record, rule, **facts)), record)
+            self.respond(self.begin(key, new_alert(alert_id(*key), record, rule, **facts)), record)
 
     def _definition(self, record: Record, rule: str) -> None:
         """Replicas may report the same definition, so its alert's id depends on nothing else.
@@ -63,7 +63,5 @@ class Rules(Alerting):
         key = (rule, record.get("route"), record.get("target"), detail.get("digest"))
         occasion = (*key, detail["returns"]) if "returns" in detail else key
         if self.is_new(occasion):
-            group = self.groups.join(key, record["time"]) if occasion != key else None
-            self.respond(
-                group or self.groups.begin(key, new_alert(alert_id(*occasion), record, rule)), record
-            )
+            group = self.join(key, record["time"]) if occasion != key else None
+            self.respond(group or self.begin(key, new_alert(alert_id(*occasion), record, rule)), record)

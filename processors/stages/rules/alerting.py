@@ -1,7 +1,7 @@
 """What the stages that raise security alerts share: reading events, grouping, and automatic responses."""
 
 import heapq
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from operator import itemgetter
 from typing import Any, Final
@@ -9,12 +9,12 @@ from typing import Any, Final
 import orjson
 from cachetools import FIFOCache
 
-from processors.stages.base import Context, Stage
-from processors.stages.rules.groups import MAX_GROUPS, Group, Groups
+from processors.stages.base import Context
+from processors.stages.rules.groups import MAX_GROUPS, Group, Grouping
 from schemas import events
 from schemas.alerts import Alert, alert_id, describe
 from schemas.control import Control, Subject
-from schemas.events import Record
+from schemas.events import MALFORMED, Record
 from schemas.log import Entry, Outgoing, Topic
 
 MAX_COUNTED: Final = 100_000  # events remembered, so that one that is sent again is not counted again
@@ -23,26 +23,15 @@ FRESH_US: Final = 60_000_000
 MAX_TARGETS: Final = 5
 _MANY: Final = f"More than {MAX_TARGETS} different targets. This alert counts the rest together."
 
-MESSAGES: Final = ("call", "message", "close")
-# What is not an event is the ledger's to report.
-MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError)
 
-
-class Alerting(Stage):
+class Alerting(Grouping):
     """All of its state is in memory, and bounded."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.groups = Groups(context)
         self._counted: FIFOCache[int, None] = FIFOCache(MAX_COUNTED)
         self._begun: FIFOCache[Hashable, list[int]] = FIFOCache(MAX_GROUPS)
         self._imposed: FIFOCache[Subject, Control] = FIFOCache(MAX_GROUPS)  # until the control state has them
-
-    def tick(self) -> Sequence[Outgoing]:
-        return self.groups.tick()
-
-    def finish(self) -> Sequence[Outgoing]:
-        return self.groups.tick(everything=True)
 
     def alert(
         self,
@@ -59,19 +48,19 @@ class Alerting(Stage):
         who = (rule, record.get("person", ""), record.get("agent", ""))
         key, event = (*who, *about), (record["call"], record["kind"], record["n"])
         if self.is_new((key, event)):
-            if not (self.groups.find(key, record["time"]) or self._may_begin(who, record["time"])):
+            if not (self.find(key, record["time"]) or self._may_begin(who, record["time"])):
                 key, fields = (*who, None), fields | {"route": "", "target": "", "message": _MANY}
             tally = record["kind"] == "refusals"
             calls = () if tally else (*dict.fromkeys(earlier), record["call"])
             count = record.get("count", 1) if tally else 1
-            group = self.groups.join(key, record["time"], calls, count) or self.groups.begin(
+            group = self.join(key, record["time"], calls, count) or self.begin(
                 key, new_alert(alert_id(key, event), record, rule, call_ids=calls, count=count, **fields)
             )
             self.respond(group, record)
 
     def _may_begin(self, who: Hashable, time: int) -> bool:
         """A caller can make up targets, so it gets only so many groups of one rule at a time."""
-        begun = [each for each in self._begun.get(who, ()) if time - each <= self.groups.span]
+        begun = [each for each in self._begun.get(who, ()) if time - each <= self.span]
         if allowed := len(begun) < MAX_TARGETS:
             self._begun[who] = [*begun, time]
         return allowed
@@ -110,8 +99,8 @@ class Alerting(Stage):
         self._imposed[subject] = message
         record = events.new_record("action", {**about, "rule": rule, "reason": reason, "time": time})
         record["call"] = events.id_prefix(time) + alert_id(subject, time)[:20]
-        self.groups.send(Outgoing(Topic.EVENTS, "", events.encode(record)))
-        self.groups.send(Outgoing(Topic.CONTROL, message.key, value))
+        self.send(Outgoing(Topic.EVENTS, "", events.encode(record)))
+        self.send(Outgoing(Topic.CONTROL, message.key, value))
 
 
 def new_alert(identity: str, record: Record, rule: str, **fields: Any) -> Alert:
@@ -133,4 +122,4 @@ def _parsed(entries: Iterable[Entry]) -> Iterator[tuple[int, Record, bytes]]:
             record = orjson.loads(text)
             yield int(record["time"]), record, body
         except MALFORMED:
-            continue
+            continue  # the ledger reports an unreadable event

@@ -6,7 +6,7 @@ from typing import Final
 
 from cachetools import LRUCache
 
-from processors.stages.base import Context
+from processors.stages.base import Context, Stage
 from schemas.alerts import MAX_CALL_IDS, Alert
 from schemas.log import Outgoing
 
@@ -30,9 +30,11 @@ class Group:
         return replace(self.first, count=self.count, last_time=self.last_time, call_ids=ids).outgoing()
 
 
-class Groups:
+class Grouping(Stage):
+    """A stage that raises alerts. It publishes their growing counts on its ticks."""
+
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self._open: LRUCache[Hashable, Group] = LRUCache(MAX_GROUPS)
         self._unpublished: dict[str, Group] = {}
         self._ready: list[Outgoing] = []
@@ -44,7 +46,7 @@ class Groups:
 
     @property
     def span(self) -> float:
-        return self._context.config.alerts.group_seconds * 1e6
+        return self.context.config.alerts.group_seconds * 1e6
 
     def join(self, key: Hashable, time: int, call_ids: tuple[str, ...] = (), count: int = 1) -> Group | None:
         """Count an event in its group, if one is open."""
@@ -72,10 +74,14 @@ class Groups:
         ready, self._ready = self._ready, []
         return ready
 
-    def tick(self, *, everything: bool = False) -> list[Outgoing]:
+    def tick(self) -> list[Outgoing]:
         for identity, group in list(self._unpublished.items()):
             group.ticks += 1
-            if everything or not group.grew or group.ticks >= BUSY_TICKS:
+            if not group.grew or group.ticks >= BUSY_TICKS:
                 self.send(self._unpublished.pop(identity).update())
             group.grew = False
         return self.take()
+
+    def finish(self) -> list[Outgoing]:
+        updates = [self._unpublished.pop(identity).update() for identity in list(self._unpublished)]
+        return [*self.take(), *updates]

@@ -12,10 +12,10 @@ import orjson
 
 from processors.stages.base import Context, by_source
 from processors.stages.ledger import wait_until_stored
-from processors.stages.rules.alerting import MALFORMED, MESSAGES, Alerting, in_order
+from processors.stages.rules.alerting import Alerting, in_order
 from processors.stages.rules.memory import Memory
 from schemas import events
-from schemas.events import Findings, Record
+from schemas.events import MALFORMED, MESSAGES, Findings, Record
 from schemas.log import Entry, Outgoing
 
 MAX_RECALLED: Final = 200_000  # entries of each source
@@ -54,7 +54,7 @@ class Sequences(Alerting):
                 self._judge(record, body)
             except MALFORMED:
                 continue
-        return self.groups.take()
+        return self.take()
 
     def _recall(self, source: str, offsets: range, before: int) -> None:
         store = self.context.store
