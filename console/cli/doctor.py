@@ -38,7 +38,7 @@ async def doctor(here: Installation, send_test: bool) -> None:
     """
     config = here.config
     probes = {f"issuer {issuer.issuer}": _issuer(issuer) for issuer in config.issuers}
-    probes |= {f"route {name}": _upstream(route) for name, route in config.routes.items()}
+    probes |= {f"route {name}": _upstream(route, config) for name, route in config.routes.items()}
     probes["data directory"] = _folder(config.data_dir)
     if config.state or State(config).exists:
         probes["shared state"] = _state(config)
@@ -79,9 +79,10 @@ async def _issuer(settings: Issuer) -> str:
     return f"{len({key.key_id for key in issuer.keys})} signing keys"
 
 
-async def _upstream(route: Route) -> str:
+async def _upstream(route: Route, config: Config) -> str:
+    anonymous = route.model_copy(update={"credential": None}) if route.knows_person else route
     try:
-        found = await survey(route.model_copy(update={"credential": None}) if route.knows_person else route)
+        found = await survey(anonymous, config.private_paths)
     except UpstreamFault as fault:
         if route.knows_person and fault.rule == "upstream.credential":
             return "reachable; it needs a person's token, so its tools were not listed"

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gateway.protocol.jsontext import get, parse_tolerantly
@@ -29,9 +30,9 @@ class Survey:
     prompts: Sequence[Any] = ()
 
 
-async def survey(route: Route) -> Survey:
-    """Raises an UpstreamFault."""
-    nursery, limits = Nursery(), Limits()
+async def survey(route: Route, private: Sequence[Path] = ()) -> Survey:
+    """Raises an UpstreamFault. A program is kept from the `private` paths, as the gateway would keep it."""
+    nursery, limits = Nursery(private=lambda: private), Limits()
     server = Server(route, transport_of("", route, limits, time, nursery), Credentials(route, None), limits)
     session = OwnSession(server, {VERSION: MODERN})
 

@@ -157,7 +157,7 @@ class Guard:
     def _arguments(self) -> bytes:
         """Their exact text, as the server would get it. A read has only its URI."""
         body, has_arguments = self._cleared.body, "arguments" in self._message.params
-        if self._message.method == "resources/read":
+        if self._message.method == "resources/read" and "uri" in self._message.params:
             return b'{"uri":%s}' % jsontext.text_at(body, ("params", "uri"))
         return jsontext.text_at(body, ("params", "arguments")) if has_arguments else b"{}"
 

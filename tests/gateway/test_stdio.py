@@ -248,6 +248,7 @@ def test_a_child_is_kept_out_of_our_files_wherever_that_costs_it_nothing(tmp_pat
         assert opens("free", *ours) == [True] * 4 and opens("forced", key) == [False]
         assert opens("beside", data.parent / "new", mode=os.O_CREAT) == [True]
         assert "`cwd` is in the data" in stack.call("show", route="inside").error["message"]
+        assert "`cwd` is in the data" in stack.customs("doctor", code=1, env=ENVIRONMENT).stdout
     assert not home.is_relative_to(data) and not home.exists()
 
 
