@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import structs
 
 from gateway import links, neighbours, threads
 from gateway.approvals.guard import Guard
 from gateway.audit.call import CallRecord
-from gateway.budget import Hold
-from gateway.catalogue.definitions import NO_TOOL, Definition, KnownTool
+from gateway.catalogue.definitions import NO_TOOL, Definition
+from gateway.catalogue.lookup import find_tool
+from gateway.client import STREAM_HEADERS, Client
 from gateway.connections import stand_by
 from gateway.exchange import arguments, authorization, version
 from gateway.exchange.answers import Answer, gentle_status, refused
@@ -28,7 +29,15 @@ from gateway.inspection.inspector import DeepScan
 from gateway.policy.rates import Allowance
 from gateway.policy.snapshot import ServedRoute
 from gateway.protocol import messages, sse
-from gateway.protocol.messages import END_SESSION, EVENT_STREAM, JSON, QUIET, RESPONSE, STREAM, Frame, Message
+from gateway.protocol.messages import (
+    END_SESSION,
+    JSON,
+    QUIET,
+    RESPONSE,
+    SUBSCRIPTIONS,
+    Frame,
+    Message,
+)
 from gateway.protocol.revisions import KNOWN_VERSIONS
 from gateway.refusal import (
     INTERNAL_ERROR,
@@ -41,8 +50,7 @@ from gateway.refusal import (
 )
 from gateway.registry import Registry
 from gateway.upstream.credentials import Issued
-from gateway.upstream.server import OwnSession, Server
-from gateway.upstream.transport import VERSION, Outgoing, Reply
+from gateway.upstream.transport import VERSION, Reply
 from infra.state import StateUnavailable
 from schemas.errors import Unrecordable
 
@@ -51,26 +59,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _KEEP_ALIVE = Release([], sse.KEEP_ALIVE)
-STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-
-
-class Client(Protocol):
-    """The caller's side of one request. A caller that leaves cancels the task."""
-
-    method: str
-    headers: Mapping[str, str]  # names in lower case
-    hold: Hold  # pays for the messages that the call holds
-    handed_on: bool  # by another worker
-    streaming: bool  # the response has begun, so the answer can only be its last event
-
-    async def read(self, certain: Callable[[], Refusal | None], limit_name: str = "body_bytes") -> bytes:
-        """The body. If a refusal is `certain`, only a small one; past that, the refusal is raised."""
-
-    def check(self) -> None:
-        """Raises if the headers are not acceptable."""
-
-    async def stream(self, headers: Mapping[str, str], data: bytes) -> None:
-        """Sends part of an event stream, and waits while the caller is slow to read it."""
 
 
 class Relay:
@@ -98,7 +86,7 @@ class Relay:
 
     @property
     def is_subscription(self) -> bool:
-        return self._message.method in (STREAM, "subscriptions/listen")
+        return self._message.method in SUBSCRIPTIONS
 
     @property
     def _deep(self) -> DeepScan | None:
@@ -171,14 +159,14 @@ class Relay:
             await server.credentials.issue(token)
             call = await stand_by.with_real_session(call, server, self._registry.shared)
         self.call = call
-        tool = await self._find_tool(call) if self._tool else NO_TOOL
+        tool = await find_tool(self._registry, self._in_force, call) if self._tool else NO_TOOL
         # Listing the tools may have shown, just now, that the server needs a session.
         if (worker := self._other_worker(request, caller)) is not None:
             return await self._hand_on(worker, as_sent)
 
         record.step = "arguments"
         if arguments.header_fault(request, tool):
-            tool = await self._find_tool(call, refresh=True)
+            tool = await find_tool(self._registry, self._in_force, call, refresh=True)
             if fault := arguments.header_fault(request, tool):
                 raise replace(fault)
         raw = request.message.raw
@@ -197,7 +185,8 @@ class Relay:
         record.step, record.forwarded, self._cleared = "results", True, cleared
         if request.message.method == "notifications/cancelled":
             neighbours.cancel(self._registry.open_calls, call)
-        reply = await server.send(self._outgoing(cleared, server, credential))
+        outgoing = server.outgoing(cleared, credential, self._client.hold, self._registry.clock.time())
+        reply = await server.send(outgoing)
         try:
             return await self._relay(reply, credential)
         finally:
@@ -311,40 +300,6 @@ class Relay:
         asked, principal = (link, self._message, self._modern), caller.token.principal
         answer = stand_by.answer(*asked, caller)
         return answer or await links.answer(*asked, self._rounds, principal, self._registry)
-
-    async def _find_tool(self, call: Authorized, refresh: bool = False) -> KnownTool:
-        catalogue, scope = self._in_force.catalogues[call.route.name], call.caller.scope
-        listed = catalogue.list_for(scope)
-        if refresh or listed.lacks(self._tool):
-            await listed.refresh(partial(self._fetch_tools, call), self._tool)
-        return catalogue.find(scope, self._tool, listed)
-
-    async def _fetch_tools(self, call: Authorized) -> dict[str, Definition]:
-        in_force, route, token = self._in_force, call.route, call.caller.token
-        fields = {"route": route.name, "server": route.uri, "method": "tools/list", **token.principal.fields}
-        await in_force.recorder.event("upstream", fields)
-        hold = Hold(self._registry.budget, in_force.snapshot.limits, token.principal.owner, route.name)
-        session = OwnSession(in_force.servers[route.name], call.opened.session, token, hold)
-        texts = await session.list_all("tools/list", "tools")
-        return await in_force.catalogues[route.name].observe(call.caller.scope, texts)
-
-    def _outgoing(self, cleared: Cleared, server: Server, credential: Issued) -> Outgoing:
-        timeouts, token = self._route.settings.timeouts, cleared.call.caller.token
-        seconds = timeouts.total
-        if self.is_subscription:
-            seconds = min(seconds, token.expires - self._registry.clock.time())
-        return Outgoing(
-            self._message.method,
-            cleared.body,
-            cleared.headers,
-            self._client.hold,
-            seconds,
-            timeouts.idle,
-            {**cleared.options, **server.headers} if cleared.options else server.headers,
-            cleared.declared,
-            token.principal.fields,
-            credential,
-        )
 
     async def _relay(self, reply: Reply, credential: Issued) -> Answer:
         """The one loop that records, and then releases."""

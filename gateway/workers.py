@@ -7,12 +7,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import orjson
 from cachetools import LRUCache
 from yarl import URL
 
+from gateway.client import Client
 from gateway.exchange.answers import Answer
 from gateway.exchange.values import Opened, Request
 from gateway.policy.snapshot import ServedRoute
@@ -27,9 +27,6 @@ from infra.files import private_folder
 from schemas.clock import Clock
 from schemas.config import Config
 from schemas.config.routes import Program
-
-if TYPE_CHECKING:
-    from gateway.relay import Client
 
 CONNECT_SECONDS = 2
 
@@ -87,7 +84,7 @@ class Workers:
         is_stateful = converses or is_ours(opened.session.get(SESSION, ""))
         return zlib.crc32(person.encode()) % self.count if is_stateful else self.own
 
-    async def hand_on(self, worker: int, route: ServedRoute, request: Request, client: "Client") -> Answer:
+    async def hand_on(self, worker: int, route: ServedRoute, request: Request, client: Client) -> Answer:
         """The other worker decides and records the call. Raises an UpstreamFault if it fails."""
         message, timeouts = request.message, route.settings.timeouts
         headers = {name: value for name, value in request.headers.items() if name not in _HOP_BY_HOP}
@@ -113,7 +110,7 @@ class Workers:
         finally:
             reply.close(reply.arrived)
 
-    def _transport(self, worker: int, client: "Client") -> HttpTransport:
+    def _transport(self, worker: int, client: Client) -> HttpTransport:
         port = "1"  # at which nothing listens
         with suppress(OSError):
             port = (self._folder / f"{self._stack}-{worker}").read_text() or port

@@ -4,6 +4,7 @@ import asyncio
 from http import HTTPStatus
 from typing import Any
 
+from gateway.client import STREAM_HEADERS, Client
 from gateway.endpoint.parts import Changes, Parts
 from gateway.endpoint.uris import Uris
 from gateway.exchange.values import Request
@@ -11,7 +12,6 @@ from gateway.inspection import handles
 from gateway.protocol import sse
 from gateway.protocol.jsontext import Members, Path, encode, get, members, parsed
 from gateway.refusal import DENIED, Refusal
-from gateway.relay import STREAM_HEADERS, Client
 from gateway.upstream import pieces
 from gateway.upstream.conversation import LIST_CHANGES, SUBSCRIPTION
 from gateway.upstream.transport import QUIET_SECONDS

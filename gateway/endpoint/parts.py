@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from gateway.client import Client
 from gateway.endpoint.lists import Listed
 from gateway.exchange.answers import Answer
 from gateway.exchange.values import Request
@@ -19,7 +20,7 @@ from gateway.protocol.jsontext import Members, Path, encode, get, members, parse
 from gateway.protocol.messages import EVENT_STREAM, LISTS, TARGETS
 from gateway.refusal import METHOD_NOT_FOUND, Refusal, over_limit, upstream_fault
 from gateway.registry import Registry
-from gateway.relay import Client, Relay
+from gateway.relay import Relay
 from gateway.upstream.server import MAX_PAGES
 from gateway.upstream.translation.sessions import Session
 

@@ -20,6 +20,7 @@ BOTH: Final = f"{JSON}, {EVENT_STREAM}"
 
 # What stands for the method of a legacy request that has none.
 RESPONSE, STREAM, END_SESSION = "(response)", "GET", "DELETE"
+SUBSCRIPTIONS: Final = (STREAM, "subscriptions/listen")
 
 # The parameter that names what a method acts on.
 TARGETS: Final = {

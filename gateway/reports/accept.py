@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gateway import threads
+from gateway.client import Client
 from gateway.exchange.answers import Answer
 from gateway.exchange.authorization import certain_refusal, refused_by_all
 from gateway.identity.verifier import Token
@@ -13,7 +14,6 @@ from gateway.protocol.jsontext import has_more_values
 from gateway.protocol.messages import JSON, media_type
 from gateway.refusal import over_limit
 from gateway.registry import Registry
-from gateway.relay import Client
 
 # Each module has `read(body, media_type) -> Reading`, and is imported on first use.
 READERS = {

@@ -11,10 +11,11 @@ from yarl import URL
 from gateway import threads
 from gateway.budget import Budget, Hold
 from gateway.exchange.received import Received, listed, receive
+from gateway.exchange.values import Cleared
 from gateway.identity.secret import MIN_SECRET_BYTES
 from gateway.identity.verifier import Token
 from gateway.protocol.jsontext import get
-from gateway.protocol.messages import BOTH, Message
+from gateway.protocol.messages import BOTH, SUBSCRIPTIONS, Message
 from gateway.protocol.revisions import MODERN
 from gateway.refusal import METHOD_NOT_FOUND, UpstreamFault, over_limit, upstream_fault
 from gateway.upstream import pieces
@@ -63,6 +64,23 @@ class Server:
         if self._with_scrub[0] is not issued:
             self._with_scrub = issued, issued._replace(secret=issued.secret.including(self._scrub))
         return self._with_scrub[1]
+
+    def outgoing(self, cleared: Cleared, credential: Issued, hold: Hold, now: float) -> Outgoing:
+        """A caller's call, addressed to this server. A subscription must begin before its token expires."""
+        call, timeouts = cleared.call, cleared.call.route.settings.timeouts
+        method, token = call.request.message.method, call.caller.token
+        return Outgoing(
+            method,
+            cleared.body,
+            cleared.headers,
+            hold,
+            min(timeouts.total, token.expires - now) if method in SUBSCRIPTIONS else timeouts.total,
+            timeouts.idle,
+            {**cleared.options, **self.headers} if cleared.options else self.headers,
+            cleared.declared,
+            token.principal.fields,
+            credential,
+        )
 
     async def send(self, outgoing: Outgoing, again: bool = False) -> Reply:
         reply, credential = await self.transport.send(outgoing), outgoing.credential

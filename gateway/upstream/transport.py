@@ -6,7 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from gateway.budget import Hold
-from gateway.protocol.messages import STREAM, Frame
+from gateway.protocol.messages import SUBSCRIPTIONS, Frame
 from gateway.protocol.mirrors import Declared
 from gateway.protocol.revisions import MODERN
 from gateway.upstream.credentials import NO_CREDENTIAL, Issued
@@ -33,7 +33,7 @@ class Outgoing(Struct, frozen=True):
     @property
     def endless(self) -> bool:
         """Whether it is a subscription, which has no time limit once its stream has begun."""
-        return self.method in (STREAM, "subscriptions/listen")
+        return self.method in SUBSCRIPTIONS
 
     @property
     def modern(self) -> bool:
