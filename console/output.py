@@ -82,6 +82,11 @@ def print_rows(rows: Iterable[Row], columns: Sequence[str], output_format: str) 
         sys.stdout.writelines((csv_lines if output_format == "csv" else _table_lines)(rows, columns))
 
 
+def say(text: str) -> None:
+    """Prints one line of the result, which may quote traffic."""
+    click.echo(printable(text))
+
+
 def warn(text: str) -> None:
     """Prints a remark that is no part of the result, on standard error."""
     click.echo(text, err=True)

@@ -9,7 +9,7 @@ import click
 from cachetools import LRUCache
 
 from console.cli.base import Installation, command
-from console.cli.options import TIME
+from console.cli.options import formats, keyword, since_option
 from console.output import cell, csv_lines, print_rows, printable, warn
 from console.services.masking import without_names
 from infra.log import open_log
@@ -33,24 +33,12 @@ Wanted = Callable[[Alert], bool]
 @click.option(
     "-f", "--follow", is_flag=True, help="Go on printing alerts as they are raised or their counts grow."
 )
-@click.option(
-    "--severity",
-    type=click.Choice(SEVERITIES, case_sensitive=False),
-    default=SEVERITIES[0],
-    help="At least this.",
-)
-@click.option("--since", type=TIME, help="An age such as 2h, a date or a time.")
+@keyword("--severity", among=SEVERITIES, default=SEVERITIES[0], help="At least this.")
+@since_option
 @click.option(
     "--limit", type=click.IntRange(0), help=f"Only the latest. A table shows {TABLE_ROWS} by default."
 )
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "jsonl", "csv", "ocsf"], case_sensitive=False),
-    default="table",
-    show_default=True,
-    help="ocsf prints each finding as the topics hold it.",
-)
+@formats("ocsf", help="ocsf prints each finding as the topics hold it.")
 def alerts(
     here: Installation,
     follow: bool,

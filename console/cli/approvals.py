@@ -7,7 +7,7 @@ import click
 from console.cli.base import Installation, group
 from console.cli.options import format_option
 from console.operator import local_operator
-from console.output import print_rows, printable
+from console.output import print_rows, say
 from console.services.review import MAX_REASON_CHARACTERS
 from console.services.shared import changing
 from detectors import Scanner
@@ -56,9 +56,9 @@ async def show(here: Installation, request_id: str) -> None:
     """
     async with changing(here.config) as parts:
         details = await (requests := Requests(*parts)).details(request := await _find(requests, request_id))
-    click.echo(printable(f"{request.agent}, for {request.person}: {request.route}/{request.tool}"))
-    click.echo(printable(f"Held because {request.why}"))
-    click.echo(printable(details.arguments if details else "(the agent must repeat the call)"))
+    say(f"{request.agent}, for {request.person}: {request.route}/{request.tool}")
+    say(f"Held because {request.why}")
+    say(details.arguments if details else "(the agent must repeat the call)")
 
 
 @approvals.command()
@@ -94,8 +94,4 @@ async def _decide(here: Installation, request_id: str, approve: bool, reason: st
     async with changing(here.config) as parts:
         request = await _find(requests := Requests(*parts), request_id)
         await requests.decide(request, approve, local_operator(), reason)
-    click.echo(
-        printable(
-            f"{'Approved' if approve else 'Denied'} {request.route}/{request.tool} for {request.person}"
-        )
-    )
+    say(f"{'Approved' if approve else 'Denied'} {request.route}/{request.tool} for {request.person}")

@@ -2,7 +2,7 @@ import click
 import orjson
 
 from console.cli.base import Installation, command
-from console.output import printable, warn
+from console.output import say, warn
 from gateway.identity.issuers import IssuerKeys
 from gateway.policy.snapshot import policy_text, policy_version
 from infra.tls import client_context, server_context
@@ -10,7 +10,6 @@ from schemas.config import Config
 from schemas.config.checks import has_rate_limits
 from schemas.config.reach import Reach, labels_by_tool
 from schemas.config.routes import Route
-from schemas.globs import Selection
 
 MAX_NAMES_SHOWN = 20
 
@@ -37,20 +36,15 @@ def check(here: Installation, schema: bool) -> None:
     click.echo(f"{here.path} is valid; its policy version is {policy_version(policy_text(config))}")
     contained = Reach(config).contained() or Reach(config).contained(widest=True)
     for name, route in config.routes.items():
-        click.echo(
-            printable(f"  {config.resource_uri(name)}: agents {_some(list(route.agents)) or '(none)'}")
-        )
+        say(f"  {config.resource_uri(name)}: agents {_some(list(route.agents)) or '(none)'}")
         if unlabelled := _unlabelled(route):
-            click.echo(printable(f"    tools with no trifecta labels: {_some(unlabelled)}"))
+            say(f"    tools with no trifecta labels: {_some(unlabelled)}")
         if blind := _without_destinations(route) if contained else []:
-            click.echo(printable(f"    outbound with no `destinations`, so none is known: {_some(blind)}"))
+            say(f"    outbound with no `destinations`, so none is known: {_some(blind)}")
     for holder, containment in contained.items():
-        among = (
-            f", for those in {' and '.join(held)},"
-            if (held := sorted({*holder.groups, *holder.roles}))
-            else ""
-        )
-        click.echo(printable(f"  the agent {holder.agent}{among} is contained: {containment.why}"))
+        held = " and ".join(sorted({*holder.groups, *holder.roles}))
+        among = held and f", for those in {held},"
+        say(f"  the agent {holder.agent}{among} is contained: {containment.why}")
     for name, endpoint in config.endpoints.items():
         click.echo(f"  {config.resource_uri(name)}: routes {_some(endpoint.routes)}")
     if config.kafka and not config.state and has_rate_limits(config):
@@ -67,8 +61,7 @@ def check(here: Installation, schema: bool) -> None:
 
 def _unlabelled(route: Route) -> list[str]:
     labelled = labels_by_tool(route)
-    granted = {tool for grant in route.grants for tool in Selection(grant.tools).included}
-    return [] if route.labels is not None else sorted(tool for tool in granted if tool not in labelled)
+    return [] if route.labels is not None else sorted(it for it in route.granted_tools if it not in labelled)
 
 
 def _without_destinations(route: Route) -> list[str]:

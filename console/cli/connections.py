@@ -7,10 +7,11 @@ import click
 from console.cli.base import Installation, group
 from console.cli.options import format_option
 from console.operator import local_operator
-from console.output import print_rows, printable
+from console.output import print_rows, say
+from console.services import people
 from console.services.shared import changing
 from gateway.connections.records import Connections
-from schemas.errors import ConfigError, CustomsError
+from schemas.errors import CustomsError
 
 COLUMNS = ("route", "person", "name", "kind", "state", "agents", "scopes", "time")
 
@@ -51,13 +52,9 @@ async def revoke(here: Installation, route: str, person: str) -> None:
     async with changing(here.config) as parts:
         known, wanted = Connections(*parts), person.strip().casefold()
         on_route = [each for each in await known.all() if each.route == route]
-        found = [each for each in on_route if each.person == person] or [
-            each for each in on_route if wanted in (each.person.casefold(), each.name.strip().casefold())
-        ]
-        if not found:
+        named = (it for it in on_route if wanted in (it.person.casefold(), it.name.strip().casefold()))
+        if not (meant := people.only(sorted({each.person for each in named}), person)):
             raise CustomsError(f"{person} has no connection to {route}; see `customs connections list`")
-        if len(ids := sorted({each.person for each in found})) > 1:
-            raise ConfigError(f"several people are called {person.strip()}; give one id of {', '.join(ids)}")
-        for connection in found:
+        for connection in (each for each in on_route if each.person == meant):
             await known.revoke(connection, local_operator())
-    click.echo(printable(f"Revoked the connection of {ids[0]} to {route}"))
+    say(f"Revoked the connection of {meant} to {route}")

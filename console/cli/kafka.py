@@ -2,14 +2,9 @@ from pathlib import Path
 
 import click
 
+from console.cli.options import pairs
 from infra import local_kafka
 from infra.logs import configure_logging
-
-
-def _pairs(_: click.Context, __: click.Parameter, settings: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in setting for setting in settings):
-        raise click.BadParameter("must be NAME=VALUE")
-    return dict(setting.split("=", 1) for setting in settings)
 
 
 @click.command()
@@ -22,15 +17,8 @@ def _pairs(_: click.Context, __: click.Parameter, settings: tuple[str, ...]) -> 
     show_default=True,
     help="Where the broker keeps its topics.",
 )
-@click.option(
-    "--set",
-    "extra",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=_pairs,
-    help="A broker property. Repeatable.",
-)
-def kafka(port: int, data_dir: Path, extra: dict[str, str]) -> None:
+@click.option("--set", "extra", multiple=True, metavar="NAME=VALUE", help="A broker property. Repeatable.")
+def kafka(port: int, data_dir: Path, extra: tuple[str, ...]) -> None:
     """Run a one-node Apache Kafka on loopback, until signalled.
 
     It needs Java 17 or later and, the first time, Maven. With no replicas and no authentication, it is for
@@ -42,4 +30,4 @@ def kafka(port: int, data_dir: Path, extra: dict[str, str]) -> None:
       customs kafka --set log.retention.check.interval.ms=1000
     """
     configure_logging()
-    local_kafka.run(port, data_dir, extra)
+    local_kafka.run(port, data_dir, pairs(extra, "="))

@@ -24,6 +24,8 @@ _AFTER_RESET = {
     "fingerprint": "Earlier values can no longer be followed.",
 }
 
+purpose_argument = click.argument("purpose", type=click.Choice(get_args(Purpose), case_sensitive=False))
+
 
 @group()
 def keys() -> None:
@@ -62,7 +64,7 @@ def public(here: Installation) -> None:
 
 
 @keys.command()
-@click.argument("purpose", type=click.Choice(get_args(Purpose), case_sensitive=False))
+@purpose_argument
 @click.option(
     "--folder",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -84,7 +86,7 @@ def rotate(here: Installation, purpose: Purpose, folder: Path | None) -> None:
 
 
 @keys.command()
-@click.argument("purpose", type=click.Choice(get_args(Purpose), case_sensitive=False))
+@purpose_argument
 async def reset(here: Installation, purpose: Purpose) -> None:
     """Start afresh after a ring has been lost for good. This goes on the record.
 

@@ -9,9 +9,9 @@ import click
 
 from console.cli.base import Installation, command
 from console.cli.client import settings_for
-from console.cli.options import FILE, TOKEN_HOURS, Parsed, together
+from console.cli.options import FILE, TOKEN_HOURS, Parsed, pairs, together
 from console.operator import local_user
-from console.output import printable, warn
+from console.output import printable, say, warn
 from console.parsing import validated
 from console.services.onboarding import ENDPOINT
 from console.services.onboarding.client_files import Entry, read_servers, workspace_of
@@ -110,18 +110,12 @@ async def add(
     if env if is_url else header:
         raise click.UsageError("--env is for a command, and --header for a URL")
     given = {"url": server[0]} if is_url else {"command": server[0], "args": server[1:]}
-    entry = Entry.model_validate(given | {"env": _pairs(env, "="), "headers": _pairs(header, ":")})
+    entry = Entry.model_validate(given | {"env": pairs(env, "="), "headers": pairs(header, ":")})
     onboarding = Onboarding(here.path, Path.cwd(), **choices)
     if onboarding.has(route):
         raise ConfigError(f"{here.path} already has {route}; choose another name")
     await onboarding.add(additions := [Addition(route, entry)])
     _report(here, additions)
-
-
-def _pairs(texts: list[str], separator: str) -> dict[str, str]:
-    if not all(separator in text for text in texts):
-        raise click.UsageError(f"give each as NAME{separator}VALUE")
-    return {name.strip(): value.strip() for name, _, value in (it.partition(separator) for it in texts)}
 
 
 @command("import")
@@ -154,9 +148,9 @@ async def import_(here: Installation, file: Path, **choices: Any) -> None:
 
 def _report(here: Installation, additions: list[Addition]) -> None:
     for it in additions:
-        click.echo(printable(f"Not added {it.name}: {it.failure}" if it.failure else f"Added {it.name}"))
+        say(f"Not added {it.name}: {it.failure}" if it.failure else f"Added {it.name}")
         for note in () if it.failure else it.notes:
-            click.echo(printable(f"  {note}"))
+            say(f"  {note}")
     if failed := sum(bool(it.failure) for it in additions):
         raise CustomsError(f"{failed} of {len(additions)} servers were not added")
     then = f"Then run `{_typed(here, 'client NAME')}` and `{_typed(here, 'up')}`."

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,14 +35,29 @@ UNTIL = Parsed("time", functools.partial(parse_time, end=True))
 ADDRESS = Parsed("HOST:PORT", lambda text: text and HostPort.parse(text) and text)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
-format_option = click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "jsonl", "csv"], case_sensitive=False),
-    default="table",
-    show_default=True,
-    help="How to print the rows.",
+since_option = click.option(
+    "--since", type=TIME, help="From this time: an age (2h, 7d), a date or an ISO time."
 )
+
+
+def keyword(*names: str, among: Sequence[str], **settings: Any) -> Callable[[Function], Function]:
+    """An option that takes one of some words, in any letter case."""
+    return click.option(*names, type=click.Choice(among, case_sensitive=False), show_default=True, **settings)
+
+
+def formats(*further: str, help: str = "How to print the rows.") -> Callable[[Function], Function]:
+    among = ["table", "jsonl", "csv", *further]
+    return keyword("--format", "output_format", among=among, default="table", help=help)
+
+
+format_option = formats()
+
+
+def pairs(texts: Sequence[str], separator: str) -> dict[str, str]:
+    """The names and values of a repeated option."""
+    if not all(separator in text for text in texts):
+        raise click.UsageError(f"give each as NAME{separator}VALUE")
+    return {name.strip(): value.strip() for name, _, value in (it.partition(separator) for it in texts)}
 
 
 def together(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
@@ -75,7 +90,7 @@ def time_range(function: Function) -> Function:
     """Adds --since and --until, and gathers the options that choose calls into the argument `which`."""
     from console.services.queries import Filter
 
-    @click.option("--since", type=TIME, help="From this time: an age (2h, 7d), a date or an ISO time.")
+    @since_option
     @click.option("--until", type=UNTIL, help="Up to this time. A date means the end of that day, in UTC.")
     @functools.wraps(function)
     def gather(**options: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from console.cli.base import Installation, group
-from console.cli.options import FILE, TIME, Parsed, entitlement_options, format_option
+from console.cli.options import FILE, Parsed, entitlement_options, format_option, since_option
 from console.output import Row, print_rows, printable, warn
 from console.parsing import validated
 from console.services.pattern_cache import reuse_patterns
@@ -17,8 +17,6 @@ from infra.config_file import line_of, load, load_policy
 from schemas.errors import ConfigError, CustomsError
 
 CALL_FACTS = ("time", "call_id", "person", "agent", "route", "target")
-
-since_option = click.option("--since", type=TIME, help="Only calls since then: 2h, a date or a time.")
 
 
 @group()

@@ -3,7 +3,7 @@ import gc
 import click
 
 from console.cli.base import Installation, command
-from console.cli.options import ADDRESS
+from console.cli.options import ADDRESS, keyword
 from console.supervisor import Supervisor
 from infra.logs import configure_logging
 from processors.pipeline import NAMES
@@ -14,13 +14,7 @@ YOUNG_OBJECTS = 100_000
 
 @command()
 @click.option("--health-listen", type=ADDRESS, help="Serve /healthz and /metrics.")
-@click.option(
-    "--stage",
-    "stages",
-    type=click.Choice(NAMES, case_sensitive=False),
-    multiple=True,
-    help="With Kafka, run only this stage. Repeatable.",
-)
+@keyword("--stage", "stages", among=NAMES, multiple=True, help="With Kafka, run only this stage. Repeatable.")
 async def processors(here: Installation, health_listen: str | None, stages: tuple[str, ...]) -> None:
     """Chain, store and classify events, and raise alerts, until signalled.
 

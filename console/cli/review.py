@@ -8,7 +8,7 @@ import click
 from console.cli.base import Installation, group
 from console.cli.options import format_option
 from console.operator import local_operator
-from console.output import print_rows, printable, warn
+from console.output import print_rows, printable, say, warn
 from console.parsing import choose
 from console.services import people as known_people
 from console.services.async_store import AsyncStore
@@ -44,7 +44,7 @@ def _named(review: Review, names: tuple[str, ...]) -> list[ToolState]:
 
 
 def _report(review: Review, done: str, reason: str) -> None:
-    click.echo(printable(done))
+    say(done)
     if caution := review.caution(reason):
         warn(printable(caution))
 

@@ -10,6 +10,7 @@ import orjson
 from click.core import ParameterSource
 
 from console.cli.base import Installation, command
+from console.cli.options import keyword
 from console.output import print_rows, warn
 from console.services.pattern_cache import reuse_patterns
 from detectors import Finding, MessageKind, Scanner, TooManyFindings
@@ -26,13 +27,7 @@ ScanText = Callable[[str, MessageKind], list[Finding]]
 @click.option(
     "--jsonl", is_flag=True, help='Read {"text", "kind"?} on each line, and answer each with a line.'
 )
-@click.option(
-    "--kind",
-    type=click.Choice(KINDS, case_sensitive=False),
-    default="result",
-    show_default=True,
-    help="What the text is, unless its line says.",
-)
+@keyword("--kind", among=KINDS, default="result", help="What the text is, unless its line says.")
 @click.pass_context
 def scan(context: click.Context, here: Installation, deep: bool, jsonl: bool, kind: MessageKind) -> None:
     """Classify standard input, and report every finding whatever a policy would do with it.

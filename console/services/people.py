@@ -19,7 +19,11 @@ def called(store: Store, text: str) -> list[str]:
 
 def one(store: Store, text: str) -> str | None:
     """The id of the one person meant, or None if nobody of that name has made a call."""
-    found = called(store, text)
+    return only(called(store, text), text)
+
+
+def only(found: list[str], text: str) -> str | None:
+    """The one of these ids that the text means. An exact id wins; namesakes are refused."""
     exact = [person for person in (text, text.strip()) if person in found]
     if len(found) > 1 and not exact:
         raise ConfigError(f"several people are called {text.strip()}; give one id of {', '.join(found)}")

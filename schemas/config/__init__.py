@@ -17,8 +17,7 @@ from schemas.config.limits import Limits
 from schemas.config.log import Kafka
 from schemas.config.policy import BUILT_IN_PROFILES, Machine, Names, Profile
 from schemas.config.routes import Endpoint, Route
-from schemas.config.state import SharedState
-from schemas.config.store import ClickHouse, Evidence
+from schemas.config.store import ClickHouse, Evidence, SharedState
 
 ROUTE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 

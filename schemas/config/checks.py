@@ -11,7 +11,7 @@ from schemas.classes import CLASSES, GROUPS, IDENTIFIERS, MEDIA, NARROWER
 from schemas.config.policy import BUILT_IN_PROFILES, Grant, keyed_grants
 from schemas.config.reach import Reach
 from schemas.config.routes import MAX_NAME_CHARACTERS
-from schemas.globs import Selection, is_glob
+from schemas.globs import is_glob
 
 if TYPE_CHECKING:
     from schemas.config import Config
@@ -93,10 +93,9 @@ def endpoints(config: "Config") -> None:
         for route in endpoint.routes:
             if route not in config.routes:
                 raise ValueError(f"{key}.routes.{route}: {_unknown('route', route, set(config.routes))}")
-            granted = {
-                tool for grant in config.routes[route].grants for tool in Selection(grant.tools).included
-            }
-            for tool in (f"{route}_{tool}" for tool in granted if not is_glob(tool)):
+            for tool in (
+                f"{route}_{tool}" for tool in config.routes[route].granted_tools if not is_glob(tool)
+            ):
                 if len(tool) > MAX_NAME_CHARACTERS:
                     problem = f"has over {MAX_NAME_CHARACTERS} characters, which clients refuse"
                     raise ValueError(f"{key}.routes.{route}: {tool} {problem}; shorten the route's name")

@@ -18,6 +18,7 @@ from pydantic import (
 from schemas.config.base import AnyCase, ClientTls, HttpsUrl, HttpUrl, LocalPath, Section, one_line, or_else
 from schemas.config.identity import ConnectCredential, Credential
 from schemas.config.policy import Agent, Grants, Labels, Names, Tool, keyed_grants
+from schemas.globs import Selection
 
 # Of a tool, as an endpoint names it. Model providers refuse longer ones.
 MAX_NAME_CHARACTERS = 64
@@ -203,6 +204,11 @@ class Route(Section):
     def grants(self) -> list[Agent]:
         """Those of every agent."""
         return [grant for grants in self.agents.values() for _, grant in keyed_grants("", grants)]
+
+    @property
+    def granted_tools(self) -> set[str]:
+        """The names and globs that any agent is granted."""
+        return {tool for grant in self.grants for tool in Selection(grant.tools).included}
 
     @property
     def knows_person(self) -> bool:

@@ -1,4 +1,4 @@
-"""Settings of the store and of the evidence in it."""
+"""Settings of the store, of the evidence in it, and of the state that replicas share."""
 
 from typing import Final
 
@@ -30,6 +30,20 @@ class ClickHouse(Section):
     def _http(cls, url: SecretStr) -> SecretStr:
         if not is_http_url(url.get_secret_value()):
             raise ValueError("must be ClickHouse's HTTP interface, such as http://127.0.0.1:8123")
+        return url
+
+
+class SharedState(Section):
+    """PostgreSQL, which holds connections, approvals, containment and rate limits for several machines."""
+
+    url: SecretStr
+    """Such as `postgresql://customs:PASSWORD@db.internal/customs?sslmode=verify-full`."""
+
+    @field_validator("url")
+    @classmethod
+    def _postgres(cls, url: SecretStr) -> SecretStr:
+        if not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("must start with postgresql://")
         return url
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 import click
 
 from console.cli.base import Installation, command
-from console.cli.options import format_option, time_range
+from console.cli.options import format_option, keyword, time_range
 from console.output import cell, print_rows, warn
 from console.services import queries
 from console.services.lineage import MAX_SIGHTINGS, fingerprints_of, sightings, timeline
@@ -30,7 +30,7 @@ SOURCE_COLUMNS = ("from_route", "from_target")
 @click.option("--route", help="Only those to this route.")
 @click.option("--target", help="Only those to this tool, prompt or resource.")
 @click.option("--class", "cls", metavar="CLASS", help="Only those in which this class was found.")
-@click.option("--decision", type=click.Choice(list(STRENGTH), case_sensitive=False))
+@keyword("--decision", among=list(STRENGTH))
 @time_range
 @click.option(
     "--limit",
