@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, Final
 
@@ -59,9 +59,12 @@ def source_of(topic: str, partition: int) -> str:
     return f"{topic}/{partition}"
 
 
-def entry_of(message: Any) -> Entry:
-    key = (message.key or b"").decode(errors="replace")
-    return Entry(source_of(message.topic, message.partition), message.offset, message.value or b"", key)
+def entries_of(partition: TopicPartition, messages: Iterable[Any]) -> list[Entry]:
+    source = source_of(*partition)
+    return [
+        Entry(source, each.offset, each.value or b"", each.key.decode("utf-8", "replace") if each.key else "")
+        for each in messages
+    ]
 
 
 @asynccontextmanager
@@ -123,7 +126,7 @@ async def read_range(consumer: Any, partition: TopicPartition, offsets: range) -
         while await asyncio.wait_for(consumer.position(partition), REQUEST_SECONDS) < offsets.stop:
             if not (fetched := await consumer.getmany(timeout_ms=REQUEST_SECONDS * 1000)):
                 raise TimeoutError
-            yield [entry_of(message) for message in fetched[partition] if message.offset in offsets]
+            yield entries_of(partition, (each for each in fetched[partition] if each.offset in offsets))
     finally:
         consumer.unsubscribe()
 
@@ -134,7 +137,7 @@ async def read(settings: Kafka, topic: Topic, *, follow: bool) -> AsyncGenerator
     async with consuming(settings, settings.topic(topic), fetch_max_wait_ms=wait_ms) as consumer:
         while follow:
             fetched = await consumer.getmany(timeout_ms=wait_ms)
-            if entries := [entry_of(message) for messages in fetched.values() for message in messages]:
+            if entries := [entry for pair in fetched.items() for entry in entries_of(*pair)]:
                 yield entries
         partitions = list(consumer.assignment())
         firsts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)

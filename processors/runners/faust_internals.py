@@ -59,7 +59,7 @@ class FetchConsumer(driver.Consumer):
         fetched: Any = await super()._getmany(active_partitions, timeout)
         events, size = {}, 0
         for partition, records in fetched.items():
-            entries = [kafka.entry_of(record) for record in records]
+            entries = kafka.entries_of(partition, records)
             size = max(size, sum(len(entry.value) for entry in entries))
             carrier = dataclasses.replace(records[-1], key=None, value=b"", headers=[("entries", entries)])
             events[partition] = [carrier]
