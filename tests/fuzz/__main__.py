@@ -12,7 +12,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["gateway", "processors", "schemas"]):
+with atheris.instrument_imports(include=["detectors", "gateway", "processors", "schemas"]):
     from tests.fuzz.targets import TARGETS
 
 program, name, *options = sys.argv
