@@ -228,12 +228,14 @@ def latency():
 
     def measure(stack, store, name):
         time.sleep(random.random())  # so that calls meet every moment of the batches' cycle
-        stack.call(name, {}, route="closed")
+        # One person's alerts about many tools would be counted together.
+        stack.call(name, {}, route="closed", token=stack.token("closed", person=name))
         began, waits = time.perf_counter(), []
         for table in ("calls", "alerts"):
             while not store.value(
                 f"SELECT count() FROM {table} WHERE target = {{name:String}}", {"name": name}
             ):
+                assert time.perf_counter() < began + 60, f"{name} never reached `{table}`"
                 time.sleep(0.05)
             waits.append(time.perf_counter() - began)
         return waits
