@@ -129,7 +129,10 @@ class Inspector:
     def _scan(self, raw: bytes, kind: MessageKind, deep: DeepScan | None) -> list[Finding]:
         try:
             found = self.scanner.scan_json(raw, kind)
-            return sorted({*found, *deep(raw)}, key=lambda finding: finding.start) if deep else found
+            if not deep:
+                return found
+            # Not a set: findings that start together, as all in one Base64 text do, must keep their order.
+            return sorted(dict.fromkeys([*found, *deep(raw)]), key=lambda finding: finding.start)
         except TooManyFindings:
             status = 413 if kind == "arguments" else 502
             raise over_limit("findings", self._max_findings, "the count of findings", status) from None

@@ -43,12 +43,16 @@ def _served(tmp_path_factory):
             "crm": {**route, "methods": ["x/extra"], "handles": ["basket_id", "access_token"]},
             "old": {**route, "legacy": True},
             "hasty": {**route, "timeouts": {"idle": 0.5}},
+            "patient": {**route, "wait_for_deep": True},
             "down": {**route, "upstream": "http://127.0.0.1:1/mcp"},
             "keyed": {**route, "credential": {"type": "static", "header": "X-Key", "value": "opensesame42"}},
             "tried": {**route, "shadow": {"bot": {"tools": ["kept"], "results": {"email": "pass"}}}},
         }
         stack = Stack(
-            tmp_path_factory.mktemp("gateway"), routes=routes, allowed_origins=["https://app.example.com"]
+            tmp_path_factory.mktemp("gateway"),
+            routes=routes,
+            allowed_origins=["https://app.example.com"],
+            deep={"pretrained": False},
         )
         with stack.running("gateway"):
             yield stack, upstream

@@ -195,6 +195,25 @@ def test_a_base64_text_resource_is_masked(stack, upstream):
     assert base64.b64decode(masked).decode() == f"Write to {MASK} today"
 
 
+def test_a_route_that_waits_for_the_deep_tier_masks_all_of_a_blob_in_the_record_too(stack, upstream):
+    blob = base64.b64encode(" ".join(f"ana{n}@corp.example" for n in range(12)).encode()).decode()
+    upstream.answers["resources/read"] = {
+        "contents": [{"uri": "crm://a", "blob": blob}, {"uri": "crm://b", "text": "She lives in Uppsala."}]
+    }
+    result = stack.send("resources/read", {"uri": "crm://a"}, route="patient").result
+    stored = json.loads(stack.events("close")[-1]["body"]["payload"])["result"]
+    for encoded, prose in (result["contents"], stored["contents"]):
+        assert base64.b64decode(encoded["blob"]).decode() == " ".join([MASK] * 12)
+        assert prose["text"] == "She lives in [CUSTOMS-REDACTED:location]."
+
+
+@pytest.mark.parametrize("route", ["crm", "patient"])
+def test_a_password_that_looks_like_an_address_gets_no_pseudonym(stack, upstream, route):
+    upstream.answers["echo"] = text_result(json.dumps([{"password": f"{n}{EMAIL}"} for n in range(12)]))
+    answer = stack.call("echo", route=route, token=stack.token(route, agent="aliased"))
+    assert answer.text.count("[CUSTOMS-SEALED:secret:") == 12
+
+
 def structured(stack, upstream, name, properties, output):
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     upstream.tools = [tool(name, outputSchema=schema)]
