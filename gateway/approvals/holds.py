@@ -69,7 +69,8 @@ class Holds:
         if labels_anywhere(route).isdisjoint(("outbound", "untrusted")):
             return None
         watched = get(params, "notifications", "resourceSubscriptions") or []
-        uris = [params["uri"]] if "uri" in params else watched if isinstance(watched, list) else [watched]
+        uris = [params["uri"]] if "uri" in params else []
+        uris += watched if isinstance(watched, list) else [watched]
         is_own = method in route.settings.methods
         data = [it for key, it in params.items() if it and (key in _CARRIES or (is_own and key != "_meta"))]
         found = destinations.of_request(uris, data)

@@ -62,6 +62,7 @@ def test_a_marked_agent_sends_nothing_out_by_a_read_a_prompt_a_completion_or_a_s
     refused = [
         ("completion/complete", {"ref": ref, "argument": {"name": "url", "value": url}}),
         ("subscriptions/listen", {"notifications": {"resourceSubscriptions": [url]}}),
+        ("subscriptions/listen", {"uri": "web://page", "notifications": {"resourceSubscriptions": [url]}}),
     ]
     assert ana.send("web", *held[0]).result  # which marks it
     company.upstream.received.clear()
