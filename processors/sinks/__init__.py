@@ -26,6 +26,7 @@ from schemas.errors import CustomsError, TryLater
 SEND_SECONDS: Final = 10
 ROWS_AT_ONCE: Final = 250  # well under the megabyte that Splunk Cloud takes
 MAX_RETRY_AFTER_SECONDS: Final = 3600
+_NOT_CLOSED: Final = "did not read to the end and close the connection"
 _NEVER_ACCEPTABLE: Final = (400, 413, 422)
 
 
@@ -99,20 +100,23 @@ class Sender:
     def _stream(self, messages: list[bytes]) -> None:
         """Syslog acknowledges nothing, so a batch counts as sent once the receiver has read to its end."""
         url = urlsplit(self.sink.url.get_secret_value())
+        fault = "cannot be reached"
         try:
             with socket.create_connection((url.hostname, url.port or 0), SEND_SECONDS) as plain:
                 if url.scheme == "tcp":
                     plain.sendall(b"".join(message + b"\n" for message in messages))
+                    fault = _NOT_CLOSED
                     plain.shutdown(socket.SHUT_WR)
                     plain.recv(1)
                     return
                 context = client_context(self.sink.tls or ClientTls())
                 with context.wrap_socket(plain, server_hostname=url.hostname) as secure:
                     secure.sendall(b"".join(b"%d %b" % (len(each), each) for each in messages))  # RFC 5425
+                    fault = _NOT_CLOSED
                     with suppress(ssl.SSLEOFError):
                         secure.unwrap()
         except OSError as error:
-            raise CustomsError(f"{self._name} cannot be reached: {type(error).__name__}") from None
+            raise CustomsError(f"{self._name} {fault}: {type(error).__name__}") from None
 
 
 def _standard_webhook(sink: Sink, identity: str, seconds: int, body: bytes) -> dict[str, str]:

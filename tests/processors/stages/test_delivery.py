@@ -189,6 +189,15 @@ def test_syslog_over_tls_is_framed_by_length(tmp_path):
     assert int(length) == len(message) and message.startswith(b"<107>1 ") and b"\n" not in message
 
 
+def test_a_syslog_receiver_that_never_closes_is_not_called_unreachable(monkeypatch):
+    monkeypatch.setattr("processors.sinks.SEND_SECONDS", 0.1)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        pytest.raises(CustomsError, match="did not read to the end and close"),
+    ):
+        sink("syslog", f"tcp://127.0.0.1:{listener.getsockname()[1]}").process(entries(HOSTILE))
+
+
 def test_retry_after_is_passed_on_and_what_is_given_up_raises_one_alert(receiver):
     url, received, statuses = receiver
     statuses += [429, 400, 400]
