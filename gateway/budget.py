@@ -71,9 +71,11 @@ class Hold:
         if size <= FREE_BYTES:
             return
         self._charge(size, self._request, 0)
+        await asyncio.sleep(0)  # a message that arrives fast must not keep the event loop to itself
+        if self._may_go_on(request):
+            return
         try:
             async with asyncio.timeout(self.limits.body_seconds):
-                await asyncio.sleep(0)  # a message that arrives fast must not keep the event loop to itself
                 while not self._may_go_on(request):
                     await self._budget.freed.wait()
         except TimeoutError:

@@ -19,7 +19,7 @@ from gateway.client import STREAM_HEADERS, Client
 from gateway.connections import stand_by
 from gateway.exchange import arguments, authorization, version
 from gateway.exchange.answers import Answer, gentle_status, refused
-from gateway.exchange.received import receive
+from gateway.exchange.received import Received, receive
 from gateway.exchange.release import Release, release, unusable
 from gateway.exchange.values import Authorized, Caller, Cleared, Opened, Request
 from gateway.identity.secret import Secret
@@ -354,14 +354,24 @@ class Relay:
     async def _release(self, frame: Frame, secret: Secret) -> Release:
         if self.ending:
             raise replace(self.ending)
-        cleared, size = self._still_cleared(), len(frame.data)
-        served: dict[bytes, Definition] = {}
-        route, scope = cleared.call.route, cleared.call.caller.scope
-        catalogue = self._in_force.catalogues[route.name]
-        deep = self._deep
+        cleared, size, deep = self._still_cleared(), len(frame.data), self._deep
+        catalogue, scope = self._in_force.catalogues[cleared.call.route.name], cleared.call.caller.scope
+        limits = self._in_force.snapshot.limits
+
+        def read() -> tuple[list[Received], Release | None]:
+            """Unless a list of tools has to be learnt first, one visit to a thread does it all."""
+            received = (
+                receive(frame.data, self._message, secret, limits) if frame.data or not frame.event else []
+            )
+            if deep or any(message.tools is not None or message.outdates_tools for message in received):
+                return received, None
+            return received, release(cleared, frame, received, {}, secret, None)
+
         try:
-            reading = (receive, frame.data, self._message, secret, self._in_force.snapshot.limits)
-            received = await self._run(size, *reading) if frame.data or not frame.event else []
+            received, released = await self._run(size, read)
+            if released:
+                return released
+            served: dict[bytes, Definition] = {}
             for message in received:
                 if message.tools is not None:
                     served |= await catalogue.learn(scope, message.tools)

@@ -188,7 +188,7 @@ def encode(
         return b"".join((_OPEN, orjson.dumps(record), _BETWEEN, b"null", _CLOSE))
     body["salt"] = os.urandom(16).hex()
     record.setdefault("size", len(payload))
-    room = min(len(payload), limit)
+    room = len(payload) if len(payload) <= limit else limit - limit // 16
     while True:
         body["payload"] = payload[:room].decode(errors="replace")
         body_bytes = orjson.dumps(body)

@@ -25,27 +25,25 @@ _LOCAL_PART = re.compile(
     rb"(?!(?::[\w.%+-]*+)?//:| (?:hss|ptfs)\b)"
 )
 _COLOUR = re.compile(rb"\d\d?m")  # the end of a terminal's code whose escape character was lost
+_BEFORE_COLOUR = frozenset(b"[;")
 _PUNCTUATION = frozenset(b".+-%'")
 
 
 def _email(scan: Scan, end: int) -> None:
     text, at = scan.text, end - 2
     domain = _DOMAIN.match(text, at + 1, at + 256)
-    if domain and (local := _LOCAL_PART.match(scan.backwards(at, 96))):
-        start = at - local.end()
-        if (before := text[start - 1]) == 0x5C and text[
-            start
-        ] in b"nrtbf":  # that letter belongs to an escape
-            start += 1
-        elif before in b"[;" and (colour := _COLOUR.match(text, start, at - 1)):
-            start = colour.end()
-        while text[start] in _PUNCTUATION:
-            start += 1
-        if start < at:
-            stop = domain.end()  # the commonest finding, and it holds no escape for `add` to read
-            scan.keep(
-                Finding("email", "email.address", start, stop, text[start:stop].decode("utf-8", "replace"))
-            )
+    if not (domain and (local := _LOCAL_PART.match(scan.backwards(at, 96)))):
+        return
+    start = at - local.end()
+    if (before := text[start - 1]) == 0x5C and text[start] in b"nrtbf":  # that letter belongs to an escape
+        start += 1
+    elif before in _BEFORE_COLOUR and (colour := _COLOUR.match(text, start, at - 1)):
+        start = colour.end()
+    while text[start] in _PUNCTUATION:
+        start += 1
+    if start < at:
+        stop = domain.end()  # the commonest finding, and it holds no escape for `add` to read
+        scan.keep(Finding("email", "email.address", start, stop, text[start:stop].decode("utf-8", "replace")))
 
 
 _SPELLED_OUT = re.compile(
