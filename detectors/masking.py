@@ -16,7 +16,8 @@ Replacement = tuple[Finding, bytes]  # what takes the finding's place, which mus
 Spell = Callable[[bytes, Sequence[Finding]], Iterable[Replacement]]
 
 _VIEW_BYTES = 1024
-_class, _inner, _span = attrgetter("cls"), attrgetter("inner"), attrgetter("start", "end")
+_class, _inner, _start = attrgetter("cls"), attrgetter("inner"), attrgetter("start")
+_span = attrgetter("start", "end")
 
 
 def marker(cls: str, hint: str = "") -> str:
@@ -80,9 +81,10 @@ def _in_base64(raw: bytes, found: Iterable[Finding], spell: Spell) -> Iterator[R
 def splice(raw: bytes, found: Sequence[Finding], spell: Spell = _markers) -> bytes:
     """The message with each finding replaced, still valid JSON at every depth, in linear time.
 
-    The findings are in the order of their starts. What replaces a number is quoted. Where findings overlap,
-    all that they cover is removed; one that lies inside another leaves no replacement of its own.
+    What replaces a number is quoted. Where findings overlap, all that they cover is removed; one that lies
+    inside another leaves no replacement of its own.
     """
+    found = sorted(found, key=_start)
     if any(map(_inner, found)):
         plain = spell(raw, [each for each in found if not each.inner])
         both = [*_in_base64(raw, filter(_inner, found), spell), *plain]

@@ -178,7 +178,6 @@ class Guard:
     def _without_secrets(self, raw: bytes) -> str:
         found = self._cleared.call.route.inspector.scanner.scan_json(raw, "arguments")
         found += self._cleared.echoes.find(raw) if self._cleared.echoes else ()
-        found.sort(key=lambda it: it.start)
         text = splice(raw, [it for it in found if it.cls == "secret" and not it.sample])
         return text.decode(errors="replace")
 

@@ -126,6 +126,16 @@ def test_a_masked_number_is_quoted_for_its_depth(scanner, depth):
     assert result == {"to": f"<{marker('email')}>", "card": card, "cards": [1, card]}
 
 
+@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@given(st.randoms())
+def test_the_order_of_the_findings_changes_nothing(scanner, random):
+    text = f"{EMAIL} paid with {CARD}, as did sam@example.org"
+    raw = json.dumps({"text": text, "blob": base64.b64encode(text.encode()).decode()}).encode()
+    found = scanner.scan_json(raw)
+    assert len(found) == 6
+    assert splice(raw, random.sample(found, len(found))) == splice(raw, found)
+
+
 def test_every_other_byte_stays(scanner):
     raw = b'{ "a":1.10, "a":NaN,"b":"\\u00e9\\/\\ud800\xff jane\\u0040example.com",'
     raw += b'"n":[4111111111111111 ,4111111111111111]}'
