@@ -33,8 +33,7 @@ class HttpClient:
         self._request, self._site, self._limits = request, site, limits
         self._stream: web.StreamResponse | None = None
         self.method = request.method
-        sent = request.headers
-        self.headers: Mapping[str, str] = dict(zip(map(str.lower, sent.keys()), sent.values(), strict=True))
+        self.headers: Mapping[str, str] = {name.lower(): value for name, value in request.headers.items()}
         self.streaming = self._writing = False
         self.handed_on = handed_on
         self.hold = Hold(budget, limits)
