@@ -4,6 +4,7 @@ import click
 
 from console.cli.base import Installation, command
 from console.cli.options import ADDRESS, keyword
+from console.services.pattern_cache import reuse_patterns
 from console.supervisor import Supervisor
 from infra.logs import configure_logging
 from processors.pipeline import NAMES
@@ -28,5 +29,6 @@ async def processors(here: Installation, health_listen: str | None, stages: tupl
     from processors.service import serve
 
     configure_logging()
+    reuse_patterns(serving=True)
     gc.set_threshold(YOUNG_OBJECTS)
     await serve(here.path, here.config, Supervisor().signalled, stages or NAMES, health_listen)

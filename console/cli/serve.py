@@ -8,6 +8,7 @@ from aiohttp import web
 
 from console.cli.base import Installation, command
 from console.cli.options import ADDRESS
+from console.services.pattern_cache import reuse_patterns
 from console.stack import gateway_workers, whole_stack
 from console.supervisor import Supervisor
 from console.web.probes import add_probes
@@ -25,6 +26,7 @@ async def up(here: Installation) -> None:
     $ customs up -c customs.yaml
     """
     configure_logging()
+    reuse_patterns(serving=True)
     supervisor = Supervisor()
     async with whole_stack(here.path, here.config, supervisor) as invitation:
         click.echo(invitation)
@@ -43,6 +45,7 @@ async def gateway(here: Installation, worker: str | None) -> None:
     from gateway.app import running, tune_process
 
     configure_logging()
+    reuse_patterns(serving=True)
     path, config, supervisor = here.path, here.config, Supervisor()
     async with AsyncExitStack() as stack:
         if config.workers > 1 and not worker:
@@ -77,6 +80,7 @@ async def console(here: Installation, listen: str | None, link: bool) -> None:
 
     if not link:
         configure_logging()
+        reuse_patterns(serving=True)
         supervisor = Supervisor()
         async with serving(here.path, here.config, listen or here.config.admin_listen, problem) as invitation:
             click.echo(invitation)

@@ -1,6 +1,7 @@
 """Keeps the detectors' compiled patterns between commands, since compiling them takes a second.
 
-A process that serves traffic compiles its own, so that no file elsewhere decides what is masked.
+A process that serves traffic compiles its own, so that no file elsewhere decides what is masked, unless its
+operator names a folder in CUSTOMS_PATTERN_CACHE.
 """
 
 import os
@@ -10,12 +11,14 @@ from pathlib import Path
 from detectors.patterns import Patterns
 from infra.files import write_private
 
-MAX_FILES = 8
+MAX_FILES = 32
+_VARIABLE = "CUSTOMS_PATTERN_CACHE"
 
 
 class PatternCache:
     def __init__(self) -> None:
-        self._folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "customs/patterns")
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "customs/patterns")
+        self._folder = Path(os.environ.get(_VARIABLE) or usual)
 
     def get(self, digest: str) -> bytes:
         with suppress(OSError, RuntimeError):  # the user may have no home folder
@@ -29,5 +32,6 @@ class PatternCache:
                 old.unlink()
 
 
-def reuse_patterns() -> None:
-    Patterns.cache = PatternCache()
+def reuse_patterns(*, serving: bool = False) -> None:
+    if not serving or os.environ.get(_VARIABLE):
+        Patterns.cache = PatternCache()

@@ -77,7 +77,7 @@ def current_python(url, token, name, arguments):
 def old_python(url, token, name, arguments):
     def install(folder):
         run(sys.executable, "-m", "venv", folder)
-        run(folder / "bin/pip", "install", "--quiet", "mcp==1.30.0")
+        run(folder / "bin/pip", "install", "--quiet", "--no-compile", "mcp==1.30.0")
 
     python = cached("python-client", [sys.version, "mcp==1.30.0"], install) / "bin/python"
     command = [python, "-c", OLD_PYTHON_CLIENT, url, token, name, json.dumps(arguments)]

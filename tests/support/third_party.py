@@ -20,6 +20,7 @@ PYTHON_PACKAGES = [
     "mcp-server-motherduck==1.1.0",
     "excel-mcp-server==2.2.2",
     "mcp-server-git==2026.10.19",
+    "GitPython==3.1.62",  # later releases need a newer Git than Debian 12 has
     "fastmcp==4.2.12",
 ]
 NODE_PACKAGES = [
@@ -57,7 +58,7 @@ def python_bin():
 
     def install(folder):
         run(sys.executable, "-m", "venv", folder)
-        run(folder / "bin/pip", "install", "--quiet", *PYTHON_PACKAGES)
+        run(folder / "bin/pip", "install", "--quiet", "--no-compile", *PYTHON_PACKAGES)
 
     return cached("python", [sys.version, *PYTHON_PACKAGES], install) / "bin"
 
